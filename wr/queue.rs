@@ -1,0 +1,307 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The host's side of the work queues: posting, and matching completions to what was posted.
+
+use super::{
+    codes::{HeaderFlags, QpState, WrType},
+    completion::{Completion, Shadow},
+    limits::MAX_MESSAGE,
+    ring::{Memory, Producer, Word},
+    shape::QueueShape,
+    status::Status,
+    work::{Cqe, SendRequest, Sge},
+    Header,
+};
+use core::{mem::size_of, ops::DerefMut};
+use zerocopy::IntoBytes as _;
+
+/// Why a work request was not posted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The queue is full: ENOMEM.
+    Full,
+    /// Too many pieces or bytes, or a flag that the type cannot have: EINVAL.
+    Invalid,
+}
+
+/// A work request's pieces.
+pub trait List: ExactSizeIterator<Item = Sge> + Clone {}
+
+impl<T: ExactSizeIterator<Item = Sge> + Clone> List for T {}
+
+#[inline]
+fn total(list: impl List, max_sges: u32) -> Result<u64, Refusal> {
+    if list.len() > max_sges as usize {
+        return Err(Refusal::Invalid);
+    }
+    Ok(list.map(|sge| u64::from(sge.length.get())).sum())
+}
+
+#[inline]
+fn fill_list(producer: &Producer, memory: &impl Memory, start: usize, list: impl List) -> u8 {
+    let count = list.len() as u8;
+    for (i, sge) in list.enumerate() {
+        producer.fill(memory, start + i * size_of::<Sge>(), sge.as_bytes());
+    }
+    count
+}
+
+/// Writes a receive to the next slot and returns its shadow.
+#[inline]
+fn push_receive(
+    producer: &mut Producer,
+    memory: &impl Memory,
+    max_sges: u32,
+    (wr_id, tag): (u64, u32),
+    list: impl List,
+) -> Result<Shadow, Refusal> {
+    let length = total(list.clone(), max_sges)?;
+    let header = Header {
+        id: WrType::RECV.get(),
+        sge_count: fill_list(producer, memory, size_of::<Header>(), list),
+        context: u64::from(tag).into(),
+        ..Header::default()
+    };
+    producer.push(memory, &header);
+    Ok(Shadow {
+        wr_id,
+        length: length.min(MAX_MESSAGE.into()) as u32,
+        kind: WrType::RECV,
+    })
+}
+
+/// A QP's send or receive queue. Its requests complete in order.
+#[derive(Debug)]
+pub struct WorkQueue<S> {
+    shape: QueueShape,
+    producer: Producer,
+    submitted: u32,
+    retired: u32,
+    shadows: S,
+}
+
+impl<S: DerefMut<Target = [Shadow]>> WorkQueue<S> {
+    /// `shadows` must have one element for each slot.
+    pub fn new(shape: QueueShape, shadows: S) -> Self {
+        Self {
+            shape,
+            producer: Producer::new(shape.ring),
+            submitted: 0,
+            retired: 0,
+            shadows,
+        }
+    }
+
+    pub fn shape(&self) -> &QueueShape {
+        &self.shape
+    }
+
+    /// The QP's state, as the adapter shows it in the send queue. IDLE takes no sends.
+    #[inline]
+    pub fn state(&self, memory: &impl Memory) -> QpState {
+        QpState::new(self.shape.ring.load(memory, Word::State))
+    }
+
+    #[inline]
+    fn free_slot(&self) -> Result<usize, Refusal> {
+        let index = self.producer.index();
+        if index.wrapping_sub(self.retired) == self.shape.ring.depth() {
+            return Err(Refusal::Full);
+        }
+        Ok(self.shape.ring.position(index))
+    }
+
+    /// Adds a request to a send queue. If it is inline, `data(i)` is called for the bytes of each
+    /// non-empty piece `i`, once the lengths have been accepted.
+    #[inline]
+    pub fn push_send<'a>(
+        &mut self,
+        memory: &impl Memory,
+        wr_id: u64,
+        mut request: SendRequest,
+        list: impl List,
+        data: impl Fn(usize) -> &'a [u8],
+    ) -> Result<(), Refusal> {
+        let kind = request.kind();
+        let length = total(list.clone(), self.shape.max_sges)?;
+        let inline = request.header.flags.contains(HeaderFlags::INLINE);
+        let valid = if inline {
+            (kind.is_send() || kind.is_write()) && length <= self.shape.max_inline.into()
+        } else {
+            length <= MAX_MESSAGE.into()
+        };
+        if !valid {
+            return Err(Refusal::Invalid);
+        }
+        let slot = self.free_slot()?;
+
+        let mut offset = size_of::<SendRequest>();
+        if inline {
+            for (i, sge) in list.enumerate().filter(|(_, sge)| sge.length != 0) {
+                self.producer.fill(memory, offset, data(i));
+                offset += sge.length.get() as usize;
+            }
+        } else {
+            request.header.sge_count = fill_list(&self.producer, memory, offset, list);
+        }
+        request.length.set(length as u32);
+        self.producer.push(memory, &request);
+        self.shadows[slot] = Shadow {
+            wr_id,
+            length: request.byte_len(),
+            kind,
+        };
+        Ok(())
+    }
+
+    /// Adds a request to a receive queue.
+    #[inline]
+    pub fn push_receive(
+        &mut self,
+        memory: &impl Memory,
+        wr_id: u64,
+        list: impl List,
+    ) -> Result<(), Refusal> {
+        let slot = self.free_slot()?;
+        let max_sges = self.shape.max_sges;
+        self.shadows[slot] = push_receive(&mut self.producer, memory, max_sges, (wr_id, 0), list)?;
+        Ok(())
+    }
+
+    /// Hands the pushed requests to the adapter, and says whether it needs a hint.
+    #[inline]
+    #[must_use]
+    pub fn submit(&mut self, memory: &impl Memory) -> bool {
+        self.submitted = self.producer.index();
+        self.producer.submit(memory)
+    }
+
+    /// Takes back the requests pushed since the last submission.
+    pub fn abort(&mut self) {
+        self.producer.rewind(self.submitted);
+    }
+
+    /// Retires the request that `cqe` names and the unsignalled ones before it. Returns `None`,
+    /// and changes nothing, if it names no outstanding request.
+    #[inline]
+    pub fn complete(&mut self, cqe: &Cqe) -> Option<Completion> {
+        let index = cqe.header.wqe_count.get();
+        if index.wrapping_sub(self.retired) >= self.outstanding() {
+            return None;
+        }
+        self.retired = index.wrapping_add(1);
+        Some(self.shadows[self.shape.ring.position(index)].complete(cqe))
+    }
+
+    #[inline]
+    pub fn outstanding(&self) -> u32 {
+        self.submitted.wrapping_sub(self.retired)
+    }
+
+    /// Retires the oldest request as flushed. Only for an adapter that will complete no more.
+    pub fn flush(&mut self) -> Option<Completion> {
+        if self.outstanding() == 0 {
+            return None;
+        }
+        let slot = self.shape.ring.position(self.retired);
+        self.retired = self.retired.wrapping_add(1);
+        Some(self.shadows[slot].ended(Status::FLUSHED))
+    }
+
+    /// Forgets every request, as the adapter does when the QP is moved to IDLE. Indices run on.
+    pub fn discard(&mut self) {
+        self.retired = self.submitted;
+    }
+}
+
+/// The state of one of an SRQ's tags.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Tag {
+    #[default]
+    Unused,
+    Posted(Shadow),
+    /// Completed, with the tag that was freed before it.
+    Free(Option<u32>),
+}
+
+/// An SRQ. Its receives are taken in order but complete in any, so each carries a tag as its
+/// context. There are as many tags as slots, which keeps the ring from overflowing.
+#[derive(Debug)]
+pub struct SharedQueue<S> {
+    shape: QueueShape,
+    producer: Producer,
+    tags: S,
+    used: u32,
+    free: Option<u32>,
+}
+
+impl<S: DerefMut<Target = [Tag]>> SharedQueue<S> {
+    /// `tags` must have one default element for each slot.
+    pub fn new(shape: QueueShape, tags: S) -> Self {
+        Self {
+            shape,
+            producer: Producer::new(shape.ring),
+            tags,
+            used: 0,
+            free: None,
+        }
+    }
+
+    pub fn shape(&self) -> &QueueShape {
+        &self.shape
+    }
+
+    pub fn push(
+        &mut self,
+        memory: &impl Memory,
+        wr_id: u64,
+        list: impl List,
+    ) -> Result<(), Refusal> {
+        let tag = self.free.unwrap_or(self.used);
+        let entry = self.tags.get_mut(tag as usize).ok_or(Refusal::Full)?;
+        let max_sges = self.shape.max_sges;
+        let shadow = push_receive(&mut self.producer, memory, max_sges, (wr_id, tag), list)?;
+        match core::mem::replace(entry, Tag::Posted(shadow)) {
+            Tag::Free(next) => self.free = next,
+            _ => self.used += 1,
+        }
+        Ok(())
+    }
+
+    /// Hands the pushed receives to the adapter, and says whether it needs a hint.
+    #[must_use]
+    pub fn submit(&mut self, memory: &impl Memory) -> bool {
+        self.producer.submit(memory)
+    }
+
+    /// Retires the receive that `cqe` names. Returns `None` if it names no outstanding one.
+    pub fn complete(&mut self, cqe: &Cqe) -> Option<Completion> {
+        let tag = u32::try_from(cqe.header.context.get()).ok()?;
+        let entry = self.tags.get_mut(tag as usize)?;
+        let Tag::Posted(shadow) = *entry else {
+            return None;
+        };
+        *entry = Tag::Free(self.free.replace(tag));
+        Some(shadow.complete(cqe))
+    }
+
+    /// A copy of this queue in a deeper ring, to replace it once SRQ_MODIFY has succeeded.
+    pub fn grown(
+        &self,
+        from: &impl Memory,
+        shape: QueueShape,
+        mut tags: S,
+        to: &impl Memory,
+    ) -> Self {
+        tags[..self.tags.len()].copy_from_slice(&self.tags);
+        let mut producer = self.producer.clone();
+        producer.move_to(from, shape.ring, to, self.shape.ring.depth());
+        Self {
+            shape,
+            producer,
+            tags,
+            used: self.used,
+            free: self.free,
+        }
+    }
+}

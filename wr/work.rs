@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Work requests and completion entries.
+//!
+//! A key (STag) is a 24-bit index that the adapter chooses, above 8 bits that the host chooses.
+
+use super::{
+    codes::{HeaderFlags, MemFlags, QpState, WrType},
+    Be32, Be64, Header,
+};
+
+layouts! {
+    /// One piece of a work request's local memory. The key of an empty piece is not checked.
+    pub struct Sge {
+        pub stag: Be32,
+        pub length: Be32,
+        pub address: Be64,
+    }
+
+    /// The start of a send queue slot. `header.sge_count` [`Sge`]s or the inline data follow.
+    ///
+    /// A receive queue slot is a bare [`Header`] and its `Sge`s.
+    pub struct SendRequest {
+        pub header: Header,
+        /// The length of the list or of the inline data.
+        pub length: Be32,
+        /// The peer's key for a write, read, atomic or invalidating send; the new key of a window
+        /// or fast registration; or the key to invalidate.
+        pub stag: Be32,
+        /// The peer's address, or the address of a window's or region's first byte.
+        pub address: Be64,
+        /// What to add or swap in, or the length of a window or region.
+        pub operand: Be64,
+        /// What to compare with, or the bus address of a fast registration's big-endian page list.
+        pub argument: Be64,
+        /// Immediate data, in the order of the wire.
+        pub immediate: [u8; 4],
+        /// The key of the region to bind to.
+        pub region: Be32,
+        /// The rights of a window or region, and VA_BASED. A bind has WINDOW_TYPE_2 to match
+        /// the window.
+        pub access: MemFlags,
+        /// A fast registration's page size, as a power of two. Its first byte lies at `address`
+        /// modulo that size.
+        pub page_shift: u8,
+        pub reserved: u8,
+        /// The length of a fast registration's page list.
+        pub page_count: Be32,
+    }
+
+    /// A completion entry.
+    ///
+    /// The header has the work request's ring index, type and context, and the result. Failed and
+    /// flushed requests complete even if unsignalled. Flushes wait for room in the CQ; any other
+    /// completion that finds none is an overflow.
+    pub struct Cqe {
+        pub header: Header,
+        /// The `completion_context` given to QP_CREATE.
+        pub qp_user_context: Be64,
+        pub qp_state: QpState,
+        /// The QP's handle.
+        pub handle: Be32,
+        /// The message's length for a receive, else [`SendRequest::byte_len`]; 0 on failure.
+        pub bytes_rcvd: Be32,
+        /// The key that a received message invalidated.
+        pub stag: Be32,
+        /// The adapter's clock, in nanoseconds.
+        pub timestamp: Be64,
+        pub immediate: [u8; 4],
+        pub received: Received,
+    }
+}
+
+flags! {
+    /// What came with a received message.
+    pub struct Received(u32) {
+        IMMEDIATE = 0x1,
+        INVALIDATE = 0x2,
+        /// It was a write with immediate data, and the receive's buffer is untouched.
+        WRITE = 0x4,
+    }
+}
+
+impl Sge {
+    #[inline]
+    pub fn new(stag: u32, address: u64, length: u32) -> Self {
+        Self {
+            stag: stag.into(),
+            length: length.into(),
+            address: address.into(),
+        }
+    }
+}
+
+impl WrType {
+    /// The type of a send without immediate data.
+    #[inline]
+    pub const fn send(solicited: bool, invalidate: bool) -> Self {
+        match (solicited, invalidate) {
+            (false, false) => Self::SEND,
+            (false, true) => Self::SEND_INV,
+            (true, false) => Self::SEND_SE,
+            (true, true) => Self::SEND_SE_INV,
+        }
+    }
+
+    #[inline]
+    pub const fn is_send(self) -> bool {
+        matches!(
+            self,
+            Self::SEND | Self::SEND_INV | Self::SEND_SE | Self::SEND_SE_INV | Self::SEND_IMM
+        )
+    }
+
+    #[inline]
+    pub const fn is_write(self) -> bool {
+        matches!(self, Self::RDMA_WRITE | Self::RDMA_WRITE_IMM)
+    }
+
+    /// RDMA_READ_INV invalidates the key of its first piece when the data has arrived.
+    #[inline]
+    pub const fn is_read(self) -> bool {
+        matches!(self, Self::RDMA_READ | Self::RDMA_READ_INV)
+    }
+
+    #[inline]
+    pub const fn is_atomic(self) -> bool {
+        matches!(self, Self::FETCH_ADD | Self::COMPARE_SWAP)
+    }
+}
+
+impl SendRequest {
+    #[inline]
+    pub fn new(kind: WrType, flags: HeaderFlags) -> Self {
+        let mut request = Self::default();
+        request.header.id = kind.get();
+        request.header.flags = flags;
+        request
+    }
+
+    #[inline]
+    pub fn kind(&self) -> WrType {
+        WrType::new(self.header.id)
+    }
+
+    /// The `byte_len` of this request's successful completion.
+    #[inline]
+    pub fn byte_len(&self) -> u32 {
+        match self.kind() {
+            WrType::MW_BIND => u32::try_from(self.operand.get()).unwrap_or(u32::MAX),
+            WrType::NSMR_FASTREG | WrType::STAG_INVALIDATE | WrType::NOP => 0,
+            WrType::FETCH_ADD | WrType::COMPARE_SWAP => 8,
+            _ => self.length.get(),
+        }
+    }
+}
