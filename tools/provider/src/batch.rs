@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A batch of sends in the making, from `ibv_wr_start` to `ibv_wr_complete`.
+//!
+//! One call names an operation and the next gives its data. Neither can report an error, so the
+//! first is kept, and then nothing of the batch is posted.
+
+use crate::{context::Context, qp::Posting, Errno, Result};
+use rnic_wr::{
+    codes::HeaderFlags,
+    limits::MAX_INLINE,
+    queue::List,
+    work::{SendRequest, Sge},
+};
+use std::iter;
+
+pub struct Batch<'a> {
+    posting: Posting<'a>,
+    /// The request that waits for its data, with its `wr_id`.
+    begun: Option<(u64, SendRequest)>,
+    result: Result,
+}
+
+impl<'a> Batch<'a> {
+    pub fn new(posting: Posting<'a>) -> Self {
+        Self {
+            posting,
+            begun: None,
+            result: Ok(()),
+        }
+    }
+
+    #[inline]
+    pub fn begin(&mut self, wr_id: u64, request: SendRequest) {
+        self.finish_without_data();
+        self.begun = Some((wr_id, request));
+    }
+
+    #[inline]
+    pub fn set_list(&mut self, list: impl List) {
+        self.finish(HeaderFlags::NONE, list, &[]);
+    }
+
+    #[inline]
+    pub fn set_inline(&mut self, data: &[u8]) {
+        let length = u32::try_from(data.len()).unwrap_or(u32::MAX);
+        let list = iter::once(Sge::new(0, 0, length));
+        self.finish(HeaderFlags::INLINE, list, data);
+    }
+
+    /// Unlike a list, inline data may come in any number of pieces.
+    pub fn gather_inline<'d>(&mut self, pieces: impl Iterator<Item = &'d [u8]>) {
+        let mut data = [0; MAX_INLINE as usize];
+        let mut length = 0;
+        for piece in pieces {
+            let Some(room) = data[length..].get_mut(..piece.len()) else {
+                return self.fail(Errno::INVALID);
+            };
+            room.copy_from_slice(piece);
+            length += piece.len();
+        }
+        self.set_inline(&data[..length]);
+    }
+
+    pub fn fail(&mut self, error: Errno) {
+        self.result = self.result.and(Err(error));
+    }
+
+    #[inline]
+    pub fn complete(mut self, context: &Context) -> Result {
+        self.finish_without_data();
+        match self.result {
+            Ok(()) => self.posting.submit(context),
+            Err(_) => self.posting.abort(),
+        }
+        self.result
+    }
+
+    pub fn abort(self) {
+        self.posting.abort();
+    }
+
+    #[inline]
+    fn finish_without_data(&mut self) {
+        if self.begun.is_some() {
+            self.set_list(iter::empty());
+        }
+    }
+
+    #[inline]
+    fn finish(&mut self, flags: HeaderFlags, list: impl List, data: &[u8]) {
+        let Some((wr_id, mut request)) = self.begun.take() else {
+            return self.fail(Errno::INVALID);
+        };
+        request.header.flags |= flags;
+        if let Err(error) = self.posting.push_send(wr_id, request, list, |_| data) {
+            self.fail(error);
+        }
+    }
+}

@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Extended CQs: `ibv_start_poll` and its kin.
+//!
+//! The thread that polls holds only the current entry, not the CQ, so it may post and arm meanwhile.
+
+use super::{cq, object::Section, pointer};
+use crate::{lock, sys::c, wc::work_completion, Errno, Result};
+use std::{
+    ffi::c_int,
+    sync::{Mutex, MutexGuard},
+};
+
+#[derive(Clone, Copy, Default)]
+struct Entry {
+    wc: c::ibv_wc,
+    timestamp: u64,
+}
+
+/// The current entry, locked from `ibv_start_poll` to `ibv_end_poll`.
+pub struct Cursor {
+    held: Section<MutexGuard<'static, Entry>>,
+    entry: Mutex<Entry>,
+}
+
+impl Cursor {
+    pub fn new() -> Self {
+        Self {
+            held: Section::new(),
+            entry: Mutex::default(),
+        }
+    }
+}
+
+fn supported(attr: &c::ibv_cq_init_attr_ex) -> bool {
+    let fields = c::IBV_WC_STANDARD_FLAGS | c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
+    attr.wc_flags & !u64::from(fields) == 0
+        && match attr.comp_mask {
+            0 => true,
+            c::IBV_CQ_INIT_ATTR_MASK_FLAGS => {
+                attr.flags & !c::IBV_CREATE_CQ_ATTR_SINGLE_THREADED == 0
+            }
+            _ => false,
+        }
+}
+
+/// Defines an `ibv_wc_read_*` function.
+macro_rules! reader {
+    (|$entry:ident| -> $type:ty { $value:expr }) => {{
+        unsafe extern "C" fn read(cq: *mut c::ibv_cq_ex) -> $type {
+            // SAFETY: The verbs contract: this thread is polling. Both members of the union in a
+            // completion are plain numbers.
+            unsafe { cq::state(cq.cast()).cursor.held.with(|$entry| $value) }.unwrap_or(0)
+        }
+        Some(read)
+    }};
+}
+
+pub unsafe extern "C" fn create_cq_ex(
+    context: *mut c::ibv_context,
+    attr: *mut c::ibv_cq_init_attr_ex,
+) -> *mut c::ibv_cq_ex {
+    // SAFETY: The verbs contract.
+    let attr = unsafe { &*attr };
+    let created = Errno::UNSUPPORTED
+        .unless(supported(attr))
+        // SAFETY: The verbs contract.
+        .and_then(|()| unsafe { cq::create(context, attr) });
+    let outer = pointer(created).cast::<c::ibv_cq_ex>();
+    // SAFETY: Nobody else knows of the new CQ yet, and it has no QP that could raise an event.
+    if let Some(cq) = unsafe { outer.as_mut() } {
+        cq.start_poll = Some(start_poll);
+        cq.next_poll = Some(next_poll);
+        cq.end_poll = Some(end_poll);
+        cq.read_opcode = reader!(|entry| -> u32 { entry.wc.opcode });
+        cq.read_vendor_err = reader!(|entry| -> u32 { entry.wc.vendor_err });
+        cq.read_byte_len = reader!(|entry| -> u32 { entry.wc.byte_len });
+        cq.read_imm_data = reader!(|entry| -> u32 { entry.wc.__bindgen_anon_1.imm_data });
+        cq.read_qp_num = reader!(|entry| -> u32 { entry.wc.qp_num });
+        cq.read_src_qp = reader!(|entry| -> u32 { entry.wc.src_qp });
+        cq.read_wc_flags = reader!(|entry| -> u32 { entry.wc.wc_flags });
+        cq.read_slid = reader!(|entry| -> u32 { entry.wc.slid.into() });
+        cq.read_sl = reader!(|entry| -> u8 { entry.wc.sl });
+        cq.read_dlid_path_bits = reader!(|entry| -> u8 { entry.wc.dlid_path_bits });
+        cq.read_completion_ts = reader!(|entry| -> u64 { entry.timestamp });
+    }
+    outer
+}
+
+#[inline]
+fn take(state: &cq::State) -> Result<Entry> {
+    let mut entry = None;
+    state.cq.poll(1, |_, completion, cqe| {
+        entry = Some(Entry {
+            wc: work_completion(completion, cqe),
+            timestamp: cqe.timestamp.get(),
+        });
+    })?;
+    entry.ok_or(Errno(libc::ENOENT))
+}
+
+/// Makes `entry` the current one. Only for the thread that is polling.
+#[inline]
+unsafe fn show(cq: *mut c::ibv_cq_ex, entry: Entry) {
+    // SAFETY: The caller holds the cursor, which guards these two fields as well.
+    unsafe {
+        (*cq).wr_id = entry.wc.wr_id;
+        (*cq).status = entry.wc.status;
+        let held = &cq::state(cq.cast()).cursor.held;
+        held.with(|current| **current = entry);
+    }
+}
+
+unsafe extern "C" fn start_poll(cq: *mut c::ibv_cq_ex, attr: *mut c::ibv_poll_cq_attr) -> c_int {
+    // SAFETY: The verbs contract: the CQ outlives the poll, and with it the guard.
+    let (state, attr) = unsafe { (cq::state(cq.cast()), attr.as_ref()) };
+    if attr.is_some_and(|attr| attr.comp_mask != 0) {
+        return libc::EINVAL;
+    }
+    let guard = lock(&state.cursor.entry);
+    match take(state) {
+        // SAFETY: The guard is the cursor's.
+        Ok(entry) => unsafe {
+            state.cursor.held.open(guard);
+            show(cq, entry);
+            0
+        },
+        Err(Errno(code)) => code,
+    }
+}
+
+unsafe extern "C" fn next_poll(cq: *mut c::ibv_cq_ex) -> c_int {
+    // SAFETY: The verbs contract: this thread is polling.
+    let shown = unsafe { take(cq::state(cq.cast())).map(|entry| show(cq, entry)) };
+    shown.map_or_else(|Errno(code)| code, |()| 0)
+}
+
+unsafe extern "C" fn end_poll(cq: *mut c::ibv_cq_ex) {
+    // SAFETY: The verbs contract: this thread is polling.
+    drop(unsafe { cq::state(cq.cast()).cursor.held.close() });
+}

@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Protection domains, regions and windows. The provider keeps nothing about them.
+
+use super::{code, command, object::Object, pointer, Message};
+use crate::sys::c;
+use std::ffi::{c_int, c_void};
+
+pub unsafe extern "C" fn alloc_pd(context: *mut c::ibv_context) -> *mut c::ibv_pd {
+    let (mut request, mut response) = (Message::new(()), Message::new(()));
+    // SAFETY: The verbs contract.
+    pointer(Object::create(|pd| unsafe {
+        command!(ibv_cmd_alloc_pd(context, pd; request, response))
+    }))
+}
+
+pub unsafe extern "C" fn dealloc_pd(pd: *mut c::ibv_pd) -> c_int {
+    // SAFETY: The verbs contract.
+    code(unsafe { Object::<_>::free(pd, command!(ibv_cmd_dealloc_pd(pd))) })
+}
+
+pub unsafe extern "C" fn reg_mr(
+    pd: *mut c::ibv_pd,
+    address: *mut c_void,
+    length: usize,
+    iova: u64,
+    access: c_int,
+) -> *mut c::ibv_mr {
+    let (mut request, mut response) = (Message::new(()), Message::new(()));
+    // SAFETY: The verbs contract.
+    let mr = Object::create(|mr| unsafe {
+        command!(ibv_cmd_reg_mr(pd, address, length, iova, access, mr; request, response))
+    });
+    pointer(mr).cast()
+}
+
+pub unsafe extern "C" fn rereg_mr(
+    mr: *mut c::verbs_mr,
+    flags: c_int,
+    pd: *mut c::ibv_pd,
+    address: *mut c_void,
+    length: usize,
+    access: c_int,
+) -> c_int {
+    let (mut request, mut response) = (Message::new(()), Message::new(()));
+    let (flags, iova) = (flags as u32, address as u64);
+    // SAFETY: The verbs contract.
+    code(unsafe {
+        command!(ibv_cmd_rereg_mr(mr, flags, address, length, iova, access, pd; request, response))
+    })
+}
+
+pub unsafe extern "C" fn dereg_mr(mr: *mut c::verbs_mr) -> c_int {
+    // SAFETY: The verbs contract.
+    code(unsafe { Object::<_>::free(mr, command!(ibv_cmd_dereg_mr(mr))) })
+}
+
+pub unsafe extern "C" fn alloc_mw(pd: *mut c::ibv_pd, kind: c::ibv_mw_type) -> *mut c::ibv_mw {
+    let (mut request, mut response) = (Message::new(()), Message::new(()));
+    // SAFETY: The verbs contract.
+    pointer(Object::create(|mw| unsafe {
+        command!(ibv_cmd_alloc_mw(pd, kind, mw; request, response))
+    }))
+}
+
+pub unsafe extern "C" fn dealloc_mw(mw: *mut c::ibv_mw) -> c_int {
+    // SAFETY: The verbs contract.
+    code(unsafe { Object::<_>::free(mw, command!(ibv_cmd_dealloc_mw(mw))) })
+}

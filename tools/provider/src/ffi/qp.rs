@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The verbs that make and change QPs.
+
+use super::{
+    code, command, cq,
+    object::{Object, Section},
+    pointer, qp_ex, srq, Message,
+};
+use crate::{
+    batch::Batch,
+    qp::{Plan, Qp},
+    sys::c,
+    Errno, Result,
+};
+use std::ffi::c_int;
+
+pub struct State {
+    /// From `ibv_wr_start` on. It borrows `qp`, so it is dropped first.
+    pub batch: Section<Batch<'static>>,
+    pub qp: Qp,
+}
+
+type QpObject = Object<c::verbs_qp, State>;
+
+/// The provider's side of `qp`.
+#[inline]
+pub unsafe fn state<'a>(qp: *mut c::ibv_qp) -> &'a State {
+    // SAFETY: The verbs contract.
+    unsafe { QpObject::get(qp.cast()) }
+}
+
+fn supported(attr: &c::ibv_qp_init_attr_ex) -> bool {
+    let known = c::IBV_QP_INIT_ATTR_PD
+        | c::IBV_QP_INIT_ATTR_CREATE_FLAGS
+        | c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    let has = |field| attr.comp_mask & field != 0;
+    attr.qp_type == c::IBV_QPT_RC
+        && !has(!known)
+        && (!has(c::IBV_QP_INIT_ATTR_CREATE_FLAGS) || attr.create_flags == 0)
+        && (!has(c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+            || attr.send_ops_flags & !u64::from(qp_ex::OPERATIONS) == 0)
+}
+
+/// Looks up the objects that `attr` names, which may be missing or another device's.
+unsafe fn plan<'a>(
+    context: *mut c::ibv_context,
+    attr: &c::ibv_qp_init_attr_ex,
+) -> Result<Plan<'a>> {
+    let (cqs, srq) = ([attr.send_cq, attr.recv_cq], attr.srq);
+    // SAFETY: The verbs contract, and only this provider makes objects of this context.
+    unsafe {
+        let ours = |&cq: &*mut c::ibv_cq| !cq.is_null() && (*cq).context == context;
+        Errno::INVALID.unless(cqs.iter().all(ours))?;
+        Errno::INVALID.unless(srq.is_null() || (*srq).context == context)?;
+        Ok(Plan {
+            capacities: attr.cap,
+            send_cq: &cq::state(attr.send_cq).cq,
+            receive_cq: &cq::state(attr.recv_cq).cq,
+            srq: (!srq.is_null()).then(|| srq::state(srq)),
+            signal_all: attr.sq_sig_all != 0,
+        })
+    }
+}
+
+unsafe fn create(
+    context: *mut c::ibv_context,
+    attr: &mut c::ibv_qp_init_attr_ex,
+) -> Result<*mut c::ibv_qp> {
+    Errno::UNSUPPORTED.unless(supported(attr))?;
+    // SAFETY: The verbs contract.
+    let plan = unsafe { plan(context, attr) }?;
+    let outer = QpObject::create(|outer| {
+        let qp = Qp::create(plan, |private| {
+            let (mut request, mut response) = (Message::new(private), Message::new(()));
+            // SAFETY: The verbs contract. A `verbs_qp` starts with an `ibv_qp`.
+            unsafe {
+                command!(ibv_cmd_create_qp_ex2(context, outer, attr; request, response))?;
+                Ok((*outer.cast::<c::ibv_qp>()).qp_num)
+            }
+        })?;
+        let batch = Section::new();
+        Ok(State { batch, qp })
+    })?;
+    if attr.comp_mask & c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0 {
+        // SAFETY: The QP has just been made.
+        unsafe { qp_ex::extend(outer) };
+    }
+    Ok(outer.cast())
+}
+
+pub unsafe extern "C" fn create_qp(
+    pd: *mut c::ibv_pd,
+    attr: *mut c::ibv_qp_init_attr,
+) -> *mut c::ibv_qp {
+    // SAFETY: The verbs contract.
+    let (context, attr) = unsafe { ((*pd).context, &mut *attr) };
+    let mut extended = c::ibv_qp_init_attr_ex {
+        qp_context: attr.qp_context,
+        send_cq: attr.send_cq,
+        recv_cq: attr.recv_cq,
+        srq: attr.srq,
+        cap: attr.cap,
+        qp_type: attr.qp_type,
+        sq_sig_all: attr.sq_sig_all,
+        comp_mask: c::IBV_QP_INIT_ATTR_PD,
+        pd,
+        ..Default::default()
+    };
+    // SAFETY: The verbs contract.
+    let qp = unsafe { create(context, &mut extended) };
+    pointer(qp.inspect(|_| attr.cap = extended.cap))
+}
+
+pub unsafe extern "C" fn create_qp_ex(
+    context: *mut c::ibv_context,
+    attr: *mut c::ibv_qp_init_attr_ex,
+) -> *mut c::ibv_qp {
+    // SAFETY: The verbs contract.
+    pointer(unsafe { create(context, &mut *attr) })
+}
+
+pub unsafe extern "C" fn query_qp(
+    qp: *mut c::ibv_qp,
+    attr: *mut c::ibv_qp_attr,
+    mask: c_int,
+    init_attr: *mut c::ibv_qp_init_attr,
+) -> c_int {
+    let mut request = Message::new(());
+    // SAFETY: The verbs contract.
+    code(unsafe { command!(ibv_cmd_query_qp(qp, attr, mask, init_attr; request)) })
+}
+
+pub unsafe extern "C" fn modify_qp(
+    qp: *mut c::ibv_qp,
+    attr: *mut c::ibv_qp_attr,
+    mask: c_int,
+) -> c_int {
+    let mut request = Message::new(());
+    // SAFETY: The verbs contract.
+    let mut modify = || unsafe { command!(ibv_cmd_modify_qp(qp, attr, mask; request)) };
+    if mask as u32 & c::IBV_QP_STATE == 0 {
+        return code(modify());
+    }
+    // SAFETY: The verbs contract.
+    let (qp, next) = unsafe { (&state(qp).qp, (*attr).qp_state) };
+    code(match next {
+        c::IBV_QPS_RESET => qp.reset(modify),
+        _ => modify().map(|()| qp.reopen()),
+    })
+}
+
+pub unsafe extern "C" fn destroy_qp(qp: *mut c::ibv_qp) -> c_int {
+    // SAFETY: The verbs contract.
+    code(unsafe { QpObject::free(qp.cast(), command!(ibv_cmd_destroy_qp(qp))) })
+}

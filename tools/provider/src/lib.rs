@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The libibverbs provider for the rnic adapter.
+//!
+//! Objects are made and changed by the kernel. Posting, polling and arming only touch rings that
+//! the process shares with the adapter: they neither allocate nor make a system call, unless two
+//! threads meet at a lock.
+//!
+//! [`ffi`] has the entry points that libibverbs calls, and [`sys`] the bindings and the mappings.
+//! The rest is safe code, which takes each kernel command that it needs as a closure.
+//!
+//! Lock order: an extended CQ's current entry, a CQ, one work queue or SRQ, the hint ring.
+
+#![deny(unsafe_code)]
+
+mod batch;
+mod context;
+mod cq;
+mod error;
+#[allow(unsafe_code)]
+mod ffi;
+mod qp;
+mod queues;
+mod request;
+mod srq;
+#[allow(unsafe_code)]
+mod sys;
+mod wc;
+
+use error::{Errno, Result};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Takes a lock. None can be poisoned, as a panic would abort at the C boundary.
+#[inline]
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A table with a default element for each slot of `ring`.
+fn per_slot<T: Clone + Default>(ring: &rnic_wr::ring::Ring) -> Result<Box<[T]>> {
+    let slots = ring.depth() as usize;
+    let mut table = Vec::new();
+    table.try_reserve_exact(slots)?;
+    table.resize(slots, T::default());
+    Ok(table.into_boxed_slice())
+}

@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Queue pairs.
+
+use crate::{
+    context::Context,
+    cq::{Attachment, Cq, Source},
+    lock,
+    queues::{Queue, Queues},
+    srq::Srq,
+    sys::c,
+    Errno, Result,
+};
+use rnic_wr::{
+    codes::{HeaderFlags, QpState},
+    hint::Hint,
+    queue::List,
+    shape::{QpShape, QueueShape},
+    uabi::CreateQp,
+    work::SendRequest,
+};
+use std::{
+    mem::replace,
+    sync::{Arc, MutexGuard},
+};
+
+/// What a QP is made from.
+pub struct Plan<'a> {
+    pub capacities: c::ibv_qp_cap,
+    pub send_cq: &'a Arc<Cq>,
+    pub receive_cq: &'a Arc<Cq>,
+    pub srq: Option<&'a Arc<Srq>>,
+    pub signal_all: bool,
+}
+
+pub struct Qp {
+    queues: Arc<Queues>,
+    attachments: [Attachment; 2],
+    hint: Hint,
+    /// The flags that every send has.
+    flags: HeaderFlags,
+    has_srq: bool,
+}
+
+impl Qp {
+    /// `command` creates the QP in the kernel and returns its number.
+    pub fn create(plan: Plan, command: impl FnOnce(CreateQp) -> Result<u32>) -> Result<Self> {
+        let cap = plan.capacities;
+        let queues = Arc::new(Queues::new(QpShape::new(
+            QueueShape::send(cap.max_send_wr, cap.max_send_sge, cap.max_inline_data)?,
+            match plan.srq {
+                Some(_) => QueueShape::receive(0, 0)?,
+                None => QueueShape::receive(cap.max_recv_wr, cap.max_recv_sge)?,
+            },
+        ))?);
+        let receives = match plan.srq {
+            Some(srq) => Source::Shared(srq.clone()),
+            None => Source::Receive(queues.clone()),
+        };
+        let send = Attachment::new(plan.send_cq, Source::Send(queues.clone()))?;
+        let receive = Attachment::new(plan.receive_cq, receives)?;
+        let number = command(CreateQp {
+            ring: queues.memory.place(),
+            completion_context: Attachment::completion_context(&send, &receive),
+        })?;
+        Ok(Self {
+            queues,
+            attachments: [send, receive],
+            hint: Hint::Qp(number),
+            flags: HeaderFlags::SIGNALED.when(plan.signal_all),
+            has_srq: plan.srq.is_some(),
+        })
+    }
+
+    /// Runs `command`, which moves the QP to RESET, and forgets its requests and completions.
+    pub fn reset(&self, command: impl FnOnce() -> Result) -> Result {
+        // A request posted meanwhile might be forgotten here but not by the adapter.
+        let queues = [&self.queues.send, &self.queues.receive];
+        let was_open = queues.map(|queue| replace(&mut lock(queue).open, false));
+        if let Err(error) = command() {
+            for (queue, open) in queues.into_iter().zip(was_open) {
+                lock(queue).open = open;
+            }
+            return Err(error);
+        }
+        for (queue, attachment) in queues.into_iter().zip(&self.attachments) {
+            attachment.purge();
+            lock(queue).work.discard();
+        }
+        Ok(())
+    }
+
+    /// Takes requests again, after a move to any state but RESET.
+    pub fn reopen(&self) {
+        lock(&self.queues.send).open = true;
+        lock(&self.queues.receive).open = true;
+    }
+
+    #[inline]
+    pub fn sends(&self) -> Posting<'_> {
+        let queue = lock(&self.queues.send);
+        Posting {
+            accepts: queue.open && queue.work.state(&self.queues.memory) != QpState::IDLE,
+            queue,
+            qp: self,
+        }
+    }
+
+    #[inline]
+    pub fn receives(&self) -> Posting<'_> {
+        let queue = lock(&self.queues.receive);
+        Posting {
+            accepts: queue.open && !self.has_srq,
+            queue,
+            qp: self,
+        }
+    }
+}
+
+/// Requests on their way into a work queue, which stays locked until they are submitted.
+pub struct Posting<'a> {
+    qp: &'a Qp,
+    queue: MutexGuard<'a, Queue>,
+    accepts: bool,
+}
+
+impl Posting<'_> {
+    /// If the request is inline, `data(i)` must be the bytes of piece `i`.
+    #[inline]
+    pub fn push_send<'a>(
+        &mut self,
+        wr_id: u64,
+        mut request: SendRequest,
+        list: impl List,
+        data: impl Fn(usize) -> &'a [u8],
+    ) -> Result {
+        Errno::INVALID.unless(self.accepts)?;
+        request.header.flags |= self.qp.flags;
+        let (work, memory) = (&mut self.queue.work, &self.qp.queues.memory);
+        Ok(work.push_send(memory, wr_id, request, list, data)?)
+    }
+
+    #[inline]
+    pub fn push_receive(&mut self, wr_id: u64, list: impl List) -> Result {
+        Errno::INVALID.unless(self.accepts)?;
+        let memory = &self.qp.queues.memory;
+        Ok(self.queue.work.push_receive(memory, wr_id, list)?)
+    }
+
+    #[inline]
+    pub fn submit(mut self, context: &Context) {
+        if self.queue.work.submit(&self.qp.queues.memory) {
+            drop(self.queue);
+            context.hint(self.qp.hint);
+        }
+    }
+
+    /// Takes back what has been pushed.
+    pub fn abort(mut self) {
+        self.queue.work.abort();
+    }
+}

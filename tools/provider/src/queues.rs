@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The two work queues of a QP, which it shares with the CQs that retire their requests.
+
+use crate::{per_slot, sys::RingMemory, Result};
+use rnic_wr::{
+    completion::Shadow,
+    queue::WorkQueue,
+    shape::{QpShape, QueueShape},
+};
+use std::sync::Mutex;
+
+pub struct Queue {
+    pub work: WorkQueue<Box<[Shadow]>>,
+    /// Whether requests may be posted.
+    pub open: bool,
+}
+
+impl Queue {
+    fn new(shape: QueueShape) -> Result<Mutex<Self>> {
+        Ok(Mutex::new(Self {
+            work: WorkQueue::new(shape, per_slot(&shape.ring)?),
+            open: true,
+        }))
+    }
+}
+
+pub struct Queues {
+    pub send: Mutex<Queue>,
+    pub receive: Mutex<Queue>,
+    pub memory: RingMemory,
+}
+
+impl Queues {
+    pub fn new(shape: QpShape) -> Result<Self> {
+        Ok(Self {
+            send: Queue::new(shape.send)?,
+            receive: Queue::new(shape.receive)?,
+            memory: RingMemory::new(shape.bytes())?,
+        })
+    }
+}

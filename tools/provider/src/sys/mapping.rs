@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The memory that the process shares with the adapter.
+
+use crate::{Errno, Result};
+use rnic_wr::{hint::Hint, limits::PAGE_SIZE, ring::Memory, uabi::UserRing};
+use std::{
+    ffi::c_int,
+    ptr,
+    sync::atomic::{AtomicU32, Ordering},
+};
+
+/// Whole pages, mapped until this is dropped. No Rust reference covers them, but for atomic words.
+struct Mapping {
+    base: *mut u8,
+    length: usize,
+}
+
+// SAFETY: A mapping belongs to the process, not to a thread.
+unsafe impl Send for Mapping {}
+// SAFETY: Shared access only reads the two fields.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    fn new(length: usize, access: c_int, flags: c_int, fd: c_int, offset: i64) -> Result<Self> {
+        // SAFETY: Without MAP_FIXED, which no caller gives, no existing memory is replaced.
+        let base = unsafe { libc::mmap(ptr::null_mut(), length, access, flags, fd, offset) };
+        if base == libc::MAP_FAILED {
+            return Err(Errno::last());
+        }
+        let base = base.cast();
+        Ok(Self { base, length })
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: These are the pages that `new` mapped, and nothing borrows them any more.
+        unsafe { libc::munmap(self.base.cast(), self.length) };
+    }
+}
+
+/// Zeroed memory for rings, which the driver pins.
+///
+/// A slot is copied only by the side that the ring's indices give it to, and within the process
+/// only under the lock of its queue.
+pub struct RingMemory(Mapping);
+
+impl RingMemory {
+    pub fn new(bytes: usize) -> Result<Self> {
+        let length = bytes.next_multiple_of(PAGE_SIZE);
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        let mapping = Mapping::new(length, access, flags, -1, 0)?;
+        // After a fork, copy-on-write must not part the process from the pinned pages.
+        // SAFETY: The range is this mapping, and the advice leaves its contents alone.
+        if unsafe { libc::madvise(mapping.base.cast(), length, libc::MADV_DONTFORK) } != 0 {
+            return Err(Errno::last());
+        }
+        Ok(Self(mapping))
+    }
+
+    /// What tells the driver where the memory is.
+    pub fn place(&self) -> UserRing {
+        UserRing {
+            address: self.0.base as u64,
+            length: self.0.length as u64,
+        }
+    }
+
+    #[inline]
+    fn range(&self, offset: usize, length: usize) -> Option<*mut u8> {
+        (offset.checked_add(length)? <= self.0.length).then(|| self.0.base.wrapping_add(offset))
+    }
+
+    #[inline]
+    fn word(&self, offset: usize) -> Option<&AtomicU32> {
+        let offset = offset & !3;
+        if offset >= self.0.length {
+            return None;
+        }
+        // SAFETY: The word is aligned and starts within whole pages that live as long as `self`.
+        // The words of a ring's header are only ever accessed atomically.
+        Some(unsafe { AtomicU32::from_ptr(self.0.base.add(offset).cast()) })
+    }
+}
+
+impl Memory for RingMemory {
+    #[inline]
+    fn load(&self, offset: usize) -> u32 {
+        self.word(offset)
+            .map_or(0, |word| u32::from_be(word.load(Ordering::Acquire)))
+    }
+
+    #[inline]
+    fn store(&self, offset: usize, value: u32) {
+        if let Some(word) = self.word(offset) {
+            word.store(value.to_be(), Ordering::Release);
+        }
+    }
+
+    #[inline]
+    fn read(&self, offset: usize, bytes: &mut [u8]) {
+        match self.range(offset, bytes.len()) {
+            // SAFETY: The range is mapped, its slot is the caller's, and no slice overlaps it.
+            Some(from) => unsafe { from.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) },
+            None => bytes.fill(0),
+        }
+    }
+
+    #[inline]
+    fn write(&self, offset: usize, bytes: &[u8]) {
+        if let Some(to) = self.range(offset, bytes.len()) {
+            // SAFETY: The range is mapped, its slot is the caller's, and no slice overlaps it.
+            unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        }
+    }
+
+    #[inline]
+    fn fence(&self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: Every x86-64 processor has SSE2.
+        unsafe {
+            std::arch::x86_64::_mm_mfence();
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        std::sync::atomic::fence(Ordering::SeqCst);
+    }
+}
+
+/// A context's doorbell page.
+pub struct Doorbell(Mapping);
+
+impl Doorbell {
+    /// Maps the page at `offset` of the context's command file.
+    pub fn map(fd: c_int, offset: u64) -> Result<Self> {
+        let offset = i64::try_from(offset).map_err(|_| Errno::INVALID)?;
+        Mapping::new(PAGE_SIZE, libc::PROT_WRITE, libc::MAP_SHARED, fd, offset).map(Self)
+    }
+
+    pub fn ring(&self, hint: Hint) {
+        let register = self.0.base.cast::<u32>();
+        // SAFETY: The page is mapped for writing. It is a register, or a dummy page once the
+        // device is gone.
+        unsafe { register.write_volatile(hint.encode().to_le()) };
+    }
+}

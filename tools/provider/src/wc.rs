@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Completions as libibverbs reports them.
+
+use crate::sys::c;
+use rnic_wr::{
+    completion::{Completion, Extra, Opcode},
+    work::Cqe,
+};
+
+/// The whole `ibv_wc`: no field is left as the caller's memory had it, whatever the status.
+#[inline]
+pub fn work_completion(completion: Completion, cqe: &Cqe) -> c::ibv_wc {
+    let (wc_flags, imm_data) = match completion.extra {
+        Extra::None => (0, 0),
+        Extra::Immediate(bytes) => (c::IBV_WC_WITH_IMM, u32::from_ne_bytes(bytes)),
+        Extra::Invalidated(key) => (c::IBV_WC_WITH_INV, key),
+    };
+    c::ibv_wc {
+        wr_id: completion.wr_id,
+        status: completion.outcome as c::ibv_wc_status,
+        opcode: match completion.opcode {
+            // Fast registration cannot be posted from user space, and has no opcode there.
+            Opcode::Send | Opcode::Register => c::IBV_WC_SEND,
+            Opcode::Write => c::IBV_WC_RDMA_WRITE,
+            Opcode::Read => c::IBV_WC_RDMA_READ,
+            Opcode::CompareSwap => c::IBV_WC_COMP_SWAP,
+            Opcode::FetchAdd => c::IBV_WC_FETCH_ADD,
+            Opcode::Bind => c::IBV_WC_BIND_MW,
+            Opcode::Invalidate => c::IBV_WC_LOCAL_INV,
+            Opcode::Receive => c::IBV_WC_RECV,
+            Opcode::ReceiveWrite => c::IBV_WC_RECV_RDMA_WITH_IMM,
+        },
+        vendor_err: completion.status.get().into(),
+        byte_len: completion.byte_len,
+        __bindgen_anon_1: c::ibv_wc__bindgen_ty_1 { imm_data },
+        qp_num: cqe.handle.get(),
+        src_qp: 0,
+        wc_flags,
+        pkey_index: 0,
+        slid: 0,
+        sl: 0,
+        dlid_path_bits: 0,
+    }
+}
