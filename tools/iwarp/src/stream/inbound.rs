@@ -1,0 +1,502 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Checks frames and places their data.
+//!
+//! No byte of a segment is placed before its header and whole range have been checked and, where
+//! there is one, its CRC.
+
+use super::notice::Notice;
+use super::{Ending, Peer, Sequences, Stream, SINK_STAG};
+use crate::segment::{self, Control, Opcode, Queue, Segment, Target};
+use crate::startup::Role;
+use crate::{fpdu, Buffer, Delivery, Endpoint, Fault, Refusal, Terminate};
+use std::mem;
+
+/// Other implementations quote more in a Terminate message than the RFC asks for.
+const MAX_TERMINATE: usize = 256;
+
+/// What a stream needs in order to go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Want {
+    /// This many bytes, counting those that it was shown and did not consume.
+    Bytes(usize),
+    /// Data for a buffer, offset and length. The caller may put it there, and say so with
+    /// [`Stream::placed`].
+    Payload(Buffer, u64, u32),
+    /// A receive. The same bytes are to be shown again when there may be one.
+    Receive,
+}
+
+/// A segment whose header has been accepted.
+#[derive(Clone, Copy, Debug)]
+struct Placing {
+    segment: Segment,
+    buffer: Buffer,
+    offset: u64,
+    left: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum State {
+    /// At the start of a frame, of which this many bytes are needed.
+    Header(usize),
+    Placing(Placing),
+}
+
+impl Default for State {
+    fn default() -> Self {
+        Self::Header(fpdu::LENGTH)
+    }
+}
+
+/// Why a segment is not taken.
+enum Halt {
+    Wait,
+    Fault(Fault),
+}
+
+impl From<Fault> for Halt {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+impl From<Refusal> for Halt {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Wait => Self::Wait,
+            _ => Self::Fault(refusal.into()),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Inbound {
+    state: State,
+    sequences: Sequences,
+    stalled: bool,
+    /// The bytes so far of the send in progress.
+    received: Option<u32>,
+    /// The bytes so far of the write and of the read response in progress.
+    writing: u32,
+    response: u32,
+    /// The length of the latest write, which immediate data may follow.
+    written: u32,
+    /// Announced for the next send.
+    immediate: Option<[u8; 4]>,
+    placed: u32,
+}
+
+impl Inbound {
+    pub fn is_stalled(&self) -> bool {
+        self.stalled
+    }
+}
+
+impl Stream {
+    pub fn want(&self) -> Want {
+        match self.inbound.state {
+            _ if self.inbound.stalled => Want::Receive,
+            State::Header(bytes) => Want::Bytes(bytes),
+            State::Placing(placing) if placing.left == 0 => Want::Bytes(trailer(&placing.segment)),
+            State::Placing(placing) => Want::Payload(placing.buffer, placing.offset, placing.left),
+        }
+    }
+
+    /// Whether the peer could close now without cutting a frame or a message short.
+    pub fn is_between_messages(&self) -> bool {
+        let inbound = &self.inbound;
+        matches!(inbound.state, State::Header(_))
+            && inbound.received.is_none()
+            && (inbound.writing, inbound.response) == (0, 0)
+    }
+
+    /// Consumes what it can from the start of `bytes`, and returns how much.
+    pub fn receive(&mut self, endpoint: &mut impl Endpoint, bytes: &[u8]) -> Result<usize, Ending> {
+        let mut consumed = 0;
+        loop {
+            let rest = &bytes[consumed..];
+            let step = match self.inbound.state {
+                State::Placing(placing) => self.place(endpoint, placing, rest)?,
+                _ => self.begin(endpoint, rest)?,
+            };
+            if step == 0 {
+                return Ok(consumed);
+            }
+            consumed += step;
+        }
+    }
+
+    /// Notes that the first `count` bytes of [`Want::Payload`] are in place.
+    pub fn placed(&mut self, count: u32) {
+        if let State::Placing(placing) = &mut self.inbound.state {
+            placing.offset = placing.offset.wrapping_add(count.into());
+            placing.left -= count;
+        }
+    }
+
+    /// The ending for a [`Want::Payload`] that the endpoint refuses.
+    pub fn unwritable(&self, refusal: Refusal) -> Ending {
+        match &self.inbound.state {
+            State::Placing(placing) => self.refuse(refusal.into(), &placing.segment),
+            State::Header(_) => Ending::local(refusal.into()),
+        }
+    }
+
+    fn refuse(&self, fault: Fault, segment: &Segment) -> Ending {
+        self.refuse_frame(fault, segment, segment.encode().as_bytes())
+    }
+
+    fn refuse_frame(&self, fault: Fault, segment: &Segment, frame: &[u8]) -> Ending {
+        let response = matches!(
+            segment.opcode,
+            Opcode::ReadResponse | Opcode::AtomicResponse
+        );
+        let awaited = self.awaited.front().filter(|_| response);
+        Ending::found(fault, frame).blaming(awaited.map(|awaited| awaited.ticket))
+    }
+
+    fn short(&mut self, bytes: usize) -> Result<usize, Ending> {
+        self.inbound.state = State::Header(bytes);
+        Ok(0)
+    }
+
+    /// Takes a frame's header, or all of a frame that has no data to place.
+    fn begin(&mut self, endpoint: &mut impl Endpoint, bytes: &[u8]) -> Result<usize, Ending> {
+        let Some(length) = fpdu::segment_length(bytes) else {
+            return self.short(fpdu::LENGTH);
+        };
+        let size = fpdu::size(length);
+        let needed = match self.terms.crc {
+            true => size,
+            false => size.min(segment::UNTAGGED_HEADER),
+        };
+        let Some(start) = bytes.get(..needed) else {
+            return self.short(needed);
+        };
+        if self.terms.crc && !fpdu::crc_matches(start) {
+            return Err(Ending::local(Fault::Crc));
+        }
+        let start = &start[..needed.min(fpdu::LENGTH + length)];
+        let segment = Segment::parse(start).map_err(|fault| Ending::found(fault, start))?;
+        let whole = self
+            .check_form(&segment)
+            .map_err(|fault| self.refuse(fault, &segment))?;
+        let taken = if whole { size } else { segment.header_length() };
+        let Some(frame) = bytes.get(..taken) else {
+            return self.short(taken);
+        };
+        let body = frame.get(segment.header_length()..fpdu::LENGTH + length);
+        let body = body.unwrap_or_default();
+        if segment.opcode == Opcode::Terminate {
+            return Err(self.terminated(Terminate::from_bytes(body)));
+        }
+
+        let ready_signal = self.hear(&segment);
+        self.inbound.state = State::default();
+        let outcome = match segment.opcode {
+            Opcode::Write if whole => self.empty_write(endpoint, &segment, ready_signal),
+            Opcode::Send if ready_signal => {
+                self.inbound.sequences.take(Queue::Send);
+                Ok(())
+            }
+            opcode if Control::size(opcode).is_some() => self.control(endpoint, opcode, body),
+            _ => self.admit(endpoint, &segment).and_then(|(buffer, offset)| {
+                if whole {
+                    return self.finish(endpoint, &segment);
+                }
+                self.inbound.state = State::Placing(Placing {
+                    segment,
+                    buffer,
+                    offset,
+                    left: segment.length,
+                });
+                Ok(())
+            }),
+        };
+        (self.settle(endpoint, outcome, taken)).map_err(|f| self.refuse_frame(f, &segment, frame))
+    }
+
+    /// Checks a segment's place in its queue and its length. Returns whether it has no data to
+    /// place, and is therefore taken as a whole.
+    fn check_form(&self, segment: &Segment) -> Result<bool, Fault> {
+        let length = segment.length as usize;
+        let lengths = match segment.opcode {
+            Opcode::Terminate => Some(Terminate::MIN..=MAX_TERMINATE),
+            opcode => Control::size(opcode).map(|size| size..=size),
+        };
+        if let Target::Untagged {
+            queue,
+            sequence,
+            offset,
+            ..
+        } = segment.target
+        {
+            let filled = match (queue, self.inbound.received) {
+                (Queue::Send, Some(_)) if lengths.is_some() => return Err(Fault::Opcode),
+                (Queue::Send, Some(filled)) => filled,
+                _ => 0,
+            };
+            if sequence != self.inbound.sequences.peek(queue) {
+                return Err(Fault::Sequence(queue));
+            }
+            if offset != filled {
+                return Err(Fault::MessageOffset);
+            }
+        }
+        match lengths {
+            None => Ok(length == 0),
+            Some(_) if !segment.last => Err(Fault::Segmented),
+            Some(lengths) if lengths.contains(&length) => Ok(true),
+            Some(_) => Err(Fault::SegmentLength),
+        }
+    }
+
+    /// Learns from the first segment what the peer is. Returns whether that segment is a write or
+    /// send that only opens the stream. A read that does so is answered like any other.
+    fn hear(&mut self, segment: &Segment) -> bool {
+        if mem::replace(&mut self.heard, true) {
+            return false;
+        }
+        let empty = segment.length == 0 && segment.last;
+        let greeted = empty
+            && segment.opcode == Opcode::Write
+            && Notice::parse(segment.target) == Some(Notice::Greeting);
+        self.peer = if greeted { Peer::Rnic } else { Peer::Foreign };
+        match self.terms.role {
+            Role::Responder(Some(ready)) if empty => {
+                if greeted {
+                    self.outbound.greet();
+                }
+                segment.opcode == Opcode::Write || (segment.opcode == Opcode::Send && ready.send)
+            }
+            _ => greeted,
+        }
+    }
+
+    /// Returns how many bytes a step consumes: `taken`, or none if it has to be repeated.
+    fn settle(
+        &mut self,
+        endpoint: &mut impl Endpoint,
+        outcome: Result<(), Halt>,
+        taken: usize,
+    ) -> Result<usize, Fault> {
+        let stalled = match outcome {
+            Ok(()) => false,
+            Err(Halt::Wait) => true,
+            Err(Halt::Fault(fault)) => return Err(fault),
+        };
+        if mem::replace(&mut self.inbound.stalled, stalled) != stalled && self.confirmed {
+            if stalled {
+                self.outbound.report(Notice::Waiting(self.inbound.placed));
+                // Confirmations are stuck behind this message, and the consumer may want a
+                // completion before it posts the receive.
+                self.outbound.presume_placed(endpoint);
+            } else {
+                self.outbound.report(Notice::Placed(self.inbound.placed));
+            }
+        }
+        Ok(if stalled { 0 } else { taken })
+    }
+
+    fn empty_write(
+        &mut self,
+        endpoint: &mut impl Endpoint,
+        segment: &Segment,
+        ready_signal: bool,
+    ) -> Result<(), Halt> {
+        match Notice::parse(segment.target).filter(|_| self.peer == Peer::Rnic) {
+            Some(Notice::Immediate(data)) => self.inbound.immediate = Some(data),
+            Some(Notice::Placed(count)) => self.outbound.confirm(endpoint, count, false),
+            Some(Notice::Waiting(count)) => self.outbound.confirm(endpoint, count, true),
+            None if !ready_signal => return self.finish(endpoint, segment),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Decides where a segment's data goes, and checks all of that range.
+    fn admit(
+        &self,
+        endpoint: &mut impl Endpoint,
+        segment: &Segment,
+    ) -> Result<(Buffer, u64), Halt> {
+        let length = segment.length;
+        let (buffer, offset) = match (segment.opcode, segment.target) {
+            (Opcode::Write, Target::Tagged { stag, offset }) => (Buffer::Writable(stag), offset),
+            (_, Target::Untagged { offset, .. }) => {
+                offset.checked_add(length).ok_or(Fault::MessageOffset)?;
+                (Buffer::Receive, offset.into())
+            }
+            (_, Target::Tagged { stag, offset }) => {
+                let awaited = self.awaited.front().ok_or(Fault::Opcode)?;
+                let have = self.inbound.response;
+                let left = awaited.length.ok_or(Fault::Opcode)? - have;
+                if length > 0 && stag != SINK_STAG {
+                    return Err(Fault::ResponseStag.into());
+                }
+                let misplaced = length > 0 && offset != u64::from(have);
+                if misplaced || length > left || (segment.last && length < left) {
+                    return Err(Fault::ResponseRange.into());
+                }
+                (Buffer::Sink(awaited.ticket), have.into())
+            }
+        };
+        if length > 0 {
+            endpoint.check(buffer, offset, length)?;
+        }
+        Ok((buffer, offset))
+    }
+
+    fn place(
+        &mut self,
+        endpoint: &mut impl Endpoint,
+        placing: Placing,
+        bytes: &[u8],
+    ) -> Result<usize, Ending> {
+        let segment = &placing.segment;
+        let count = bytes.len().min(placing.left as usize);
+        if count > 0 {
+            (endpoint.write(placing.buffer, placing.offset, &bytes[..count]))
+                .map_err(|refusal| self.unwritable(refusal))?;
+            self.placed(count as u32);
+            return Ok(count);
+        }
+        if bytes.len() < trailer(segment) {
+            return Ok(0);
+        }
+        let outcome = self.finish(endpoint, segment);
+        if outcome.is_ok() {
+            self.inbound.state = State::default();
+        }
+        (self.settle(endpoint, outcome, trailer(segment))).map_err(|f| self.refuse(f, segment))
+    }
+
+    /// Accounts for a segment whose data is in place.
+    fn finish(&mut self, endpoint: &mut impl Endpoint, segment: &Segment) -> Result<(), Halt> {
+        let inbound = &mut self.inbound;
+        match (segment.opcode, segment.target) {
+            (Opcode::Write, _) => {
+                inbound.writing = inbound.writing.saturating_add(segment.length);
+                if segment.last {
+                    inbound.written = mem::take(&mut inbound.writing);
+                    self.count_placed();
+                }
+            }
+            (_, Target::Tagged { .. }) if segment.last => {
+                inbound.response = 0;
+                if let Some(awaited) = self.awaited.pop_front() {
+                    endpoint.complete(awaited.ticket);
+                }
+            }
+            (_, Target::Tagged { .. }) => inbound.response += segment.length,
+            (
+                opcode,
+                Target::Untagged {
+                    offset, invalidate, ..
+                },
+            ) if segment.last => {
+                let delivery = Delivery {
+                    length: offset + segment.length,
+                    solicited: opcode.solicits(),
+                    immediate: inbound.immediate,
+                    invalidate: opcode.invalidates().then_some(invalidate),
+                    written: false,
+                };
+                self.deliver(endpoint, delivery)?;
+            }
+            (_, Target::Untagged { offset, .. }) => {
+                inbound.received = Some(offset + segment.length)
+            }
+        }
+        Ok(())
+    }
+
+    fn deliver(&mut self, endpoint: &mut impl Endpoint, delivery: Delivery) -> Result<(), Halt> {
+        endpoint.deliver(delivery)?;
+        self.inbound.received = None;
+        self.inbound.immediate = None;
+        self.inbound.written = 0;
+        self.inbound.sequences.take(Queue::Send);
+        self.count_placed();
+        Ok(())
+    }
+
+    fn count_placed(&mut self) {
+        self.inbound.placed = self.inbound.placed.wrapping_add(1);
+        if self.confirmed {
+            self.outbound.report(Notice::Placed(self.inbound.placed));
+        }
+    }
+
+    /// Makes room for a read or an atomic, and returns its sequence number.
+    fn admit_request(&mut self) -> Result<u32, Fault> {
+        if self.outbound.serving() >= self.terms.depths.ird {
+            return Err(Fault::TooManyRequests);
+        }
+        Ok(self.inbound.sequences.take(Queue::Request))
+    }
+
+    fn control(
+        &mut self,
+        endpoint: &mut impl Endpoint,
+        opcode: Opcode,
+        body: &[u8],
+    ) -> Result<(), Halt> {
+        match Control::parse(opcode, body)? {
+            Control::Immediate(data) => {
+                let delivery = Delivery {
+                    length: self.inbound.written,
+                    solicited: opcode.solicits(),
+                    immediate: Some(data),
+                    invalidate: None,
+                    written: true,
+                };
+                self.deliver(endpoint, delivery)?;
+            }
+            Control::Read {
+                sink_stag,
+                sink_offset,
+                length,
+                stag,
+                offset,
+            } => {
+                let sequence = self.admit_request()?;
+                if length > 0 {
+                    (endpoint.check(Buffer::Readable(stag), offset, length))
+                        .map_err(Fault::from)?;
+                }
+                let sink = Target::Tagged {
+                    stag: sink_stag,
+                    offset: sink_offset,
+                };
+                (self.outbound).answer_read(sequence, sink, stag, offset, length);
+            }
+            Control::Atomic {
+                id,
+                stag,
+                offset,
+                atomic,
+            } => {
+                let sequence = self.admit_request()?;
+                let value = (endpoint.atomic(stag, offset, atomic)).map_err(Fault::from)?;
+                self.outbound.answer_atomic(sequence, id, value);
+            }
+            Control::AtomicResponse { id, value } => {
+                let awaited = (self.awaited.front())
+                    .filter(|awaited| awaited.length.is_none() && awaited.sequence == id);
+                let ticket = awaited.ok_or(Fault::Opcode)?.ticket;
+                (endpoint.write(Buffer::Sink(ticket), 0, &value.to_ne_bytes()))?;
+                self.inbound.sequences.take(Queue::AtomicResponse);
+                self.awaited.pop_front();
+                endpoint.complete(ticket);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The size of a segment's padding and CRC field.
+fn trailer(segment: &Segment) -> usize {
+    fpdu::size(segment.size()) - fpdu::LENGTH - segment.size()
+}

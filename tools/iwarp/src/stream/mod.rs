@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! One RDMAP stream, from its first frame to its last.
+//!
+//! Receiving never waits for sending: what it queues is bounded by IRD. So reads in both
+//! directions cannot deadlock, and a peer that does not read cannot make a stream grow.
+
+mod inbound;
+mod message;
+mod notice;
+mod outbound;
+
+pub use inbound::Want;
+pub use message::Frame;
+
+use crate::fpdu::{self, Sealer};
+use crate::segment::{Queue, Target};
+use crate::startup::{Role, Terms};
+use crate::{Fault, Terminate, Ticket};
+use inbound::Inbound;
+use outbound::Outbound;
+use std::collections::VecDeque;
+
+/// The sink STag of every read. Responses come in order, so the oldest read says where they go,
+/// and the peer learns no key of ours.
+const SINK_STAG: u32 = u32::from_be_bytes(*b"sink");
+
+/// Why a stream has ended. After this it is good only for [`Stream::farewell`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ending {
+    /// What this side found, or `None` if the peer sent the message.
+    pub fault: Option<Fault>,
+    pub message: Terminate,
+    /// The unfinished request that is to blame, if any.
+    pub culprit: Option<Ticket>,
+}
+
+impl Ending {
+    /// An ending that no frame of the peer's caused.
+    pub fn local(fault: Fault) -> Self {
+        Self::found(fault, &[])
+    }
+
+    fn found(fault: Fault, frame: &[u8]) -> Self {
+        Self {
+            fault: Some(fault),
+            message: Terminate::new(fault, frame),
+            culprit: None,
+        }
+    }
+
+    fn blaming(self, culprit: Option<Ticket>) -> Self {
+        Self { culprit, ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Peer {
+    /// Its first frame will tell.
+    Unknown,
+    Rnic,
+    Foreign,
+}
+
+/// A read or an atomic that awaits its response.
+#[derive(Clone, Copy, Debug)]
+struct Awaited {
+    ticket: Ticket,
+    sequence: u32,
+    /// `None` for an atomic.
+    length: Option<u32>,
+}
+
+/// The next message sequence number of each queue.
+#[derive(Debug)]
+struct Sequences([u32; Queue::ALL.len()]);
+
+impl Default for Sequences {
+    fn default() -> Self {
+        Self([1; Queue::ALL.len()])
+    }
+}
+
+impl Sequences {
+    fn peek(&self, queue: Queue) -> u32 {
+        self.0[queue as usize]
+    }
+
+    fn take(&mut self, queue: Queue) -> u32 {
+        let sequence = self.peek(queue);
+        self.0[queue as usize] = sequence.wrapping_add(1);
+        sequence
+    }
+}
+
+#[derive(Debug)]
+pub struct Stream {
+    terms: Terms,
+    peer: Peer,
+    /// The longest segment for a peer that may need each frame to fit a TCP segment.
+    segment_limit: usize,
+    /// Whether sends and writes complete only once the peer has placed them.
+    confirmed: bool,
+    /// Whether a frame has come from the peer.
+    heard: bool,
+    sealer: Sealer,
+    inbound: Inbound,
+    outbound: Outbound,
+    awaited: VecDeque<Awaited>,
+}
+
+impl Stream {
+    /// `mss` is the TCP connection's maximum segment size.
+    pub fn new(terms: Terms, mss: usize) -> Self {
+        let (peer, greet) = match terms.role {
+            Role::Initiator(Some(ready)) if ready.send => (Peer::Unknown, true),
+            Role::Initiator(ready) => (Peer::Foreign, ready.is_some()),
+            Role::Responder(_) => (Peer::Unknown, false),
+        };
+        Self {
+            terms,
+            peer,
+            segment_limit: fpdu::segment_limit(mss, terms.markers),
+            confirmed: false,
+            heard: false,
+            sealer: Sealer::new(terms.crc, terms.markers),
+            inbound: Inbound::default(),
+            outbound: Outbound::new(greet),
+            awaited: VecDeque::new(),
+        }
+    }
+
+    /// Makes sends and writes complete only once the peer has placed them, as on InfiniBand. Both
+    /// sides must be rnic adapters, and must have agreed on it.
+    pub fn confirmed(mut self) -> Self {
+        self.confirmed = true;
+        self
+    }
+
+    pub fn set_ird(&mut self, ird: u16) {
+        self.terms.depths.ird = ird;
+    }
+
+    /// Whether the peer's first frame is due: a ready-to-receive message, or perhaps a greeting.
+    pub fn is_opening(&self) -> bool {
+        self.peer == Peer::Unknown && self.terms.role != Role::Responder(None)
+    }
+
+    /// Stops waiting for the peer's first frame. Returns whether the stream can do without.
+    pub fn give_up_opening(&mut self) -> bool {
+        self.peer = Peer::Foreign;
+        self.may_send()
+    }
+
+    /// Whether a request waits for a response or a confirmation.
+    pub fn awaits_answer(&self) -> bool {
+        !self.awaited.is_empty() || self.outbound.first_unconfirmed().is_some()
+    }
+
+    /// The request for which the peer has said that it lacks a receive.
+    pub fn unreceived(&self) -> Option<Ticket> {
+        self.outbound.unreceived()
+    }
+
+    fn may_send(&self) -> bool {
+        self.heard || matches!(self.terms.role, Role::Initiator(_))
+    }
+
+    /// The ending for the peer's Terminate message.
+    fn terminated(&self, message: Terminate) -> Ending {
+        let culprit = match message.target() {
+            Some(Target::Untagged {
+                queue: Queue::Request,
+                sequence,
+                ..
+            }) => {
+                let mut awaited = self.awaited.iter();
+                awaited.find(|a| a.sequence == sequence).map(|a| a.ticket)
+            }
+            // The peer has confirmed all that it placed.
+            _ if self.confirmed => self.outbound.first_unconfirmed(),
+            Some(target) => self.outbound.still_sending(target),
+            None => None,
+        };
+        Ending {
+            fault: None,
+            message,
+            culprit,
+        }
+    }
+}
