@@ -1,0 +1,63 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+#
+# Makes the Debian root that builds the modules, runs QEMU and becomes the guests' disk.
+# Runs on the host, in the new cache entry. $1 is the Debian mirror.
+set -euo pipefail
+mirror=$1
+
+export BACKPORTS='qemu-system-x86 libelf-dev libdw-dev'
+export PACKAGES='
+	rustc rust-src rust-clippy rustfmt cargo bindgen libclang-dev shellcheck
+	make gcc libc6-dev flex bison bc libssl-dev pahole pkgconf xz-utils zstd cpio erofs-utils
+	libibverbs-dev librdmacm-dev libnl-3-dev libnl-route-3-dev
+	rdma-core ibverbs-providers ibverbs-utils rdmacm-utils python3-pyverbs
+	perftest libfabric-bin qperf nvme-cli fio nfs-kernel-server nfs-common e2fsprogs
+	tshark iproute2 iputils-ping socat ethtool netbase
+	busybox-static kmod pciutils procps psmisc strace less ca-certificates'
+
+# shellcheck disable=SC2086 # The package lists are split into words.
+install() {
+	export DEBIAN_FRONTEND=noninteractive
+	local apt=(apt-get --yes --quiet --no-install-recommends)
+	"${apt[@]}" --target-release trixie-backports install $BACKPORTS
+	"${apt[@]}" install $PACKAGES
+
+	# libibverbs' private headers are in its source alone.
+	mkdir /usr/src/rdma-core
+	cd /tmp
+	"${apt[@]}" source --tar-only --download-only rdma-core
+	tar -C /usr/src/rdma-core --strip-components=1 -xf rdma-core_*.orig.tar.*z
+
+	useradd --create-home --shell /bin/bash user
+	dpkg-query --show rustc bindgen gcc >/etc/toolchain
+}
+
+# A host without mmdebstrap or Debian's keys gets them from its own apt, without installing them.
+keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+if ! command -v mmdebstrap >/dev/null || [[ ! -e $keyring ]]; then
+	mkdir -p fetched/lists/partial
+	apt=(apt-get --quiet -o "Dir::State::Lists=$PWD/fetched/lists" -o "Dir::Cache=$PWD/fetched"
+		-o APT::Sandbox::User=root)
+	"${apt[@]}" update || true # A source that fails may not be the one that is needed.
+	(cd fetched && "${apt[@]}" download mmdebstrap debian-archive-keyring)
+	for package in fetched/*.deb; do dpkg-deb --extract "$package" fetched; done
+	PATH=$PWD/fetched/usr/bin:$PATH
+	keyring=$PWD/fetched$keyring
+fi
+
+INSTALL="$(declare -f install); install"
+export INSTALL
+# shellcheck disable=SC2016 # mmdebstrap's shell expands the hook.
+mmdebstrap --verbose --mode=unshare --variant=apt --architectures=amd64 --keyring="$keyring" \
+	--aptopt='Acquire::Languages "none"' --aptopt='APT::Sandbox::User "root"' \
+	--aptopt='Acquire::Retries "3"' --dpkgopt=force-unsafe-io \
+	--dpkgopt='path-exclude=/usr/share/locale/*' \
+	--customize-hook='chroot "$1" bash -ec "$INSTALL"' \
+	trixie root \
+	"deb $mirror trixie main" "deb-src $mirror trixie main" "deb $mirror trixie-backports main"
+
+mkdir -p root/opt/rnic root/share
+# With one owner, an ordinary user can delete the cache.
+chown -R --no-dereference 0:0 root
+rm -rf fetched

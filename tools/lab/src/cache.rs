@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What takes long to make is kept outside the checkout, under a key of what it was made from.
+
+use std::{
+    env,
+    fs::{self, File},
+    hash::Hasher,
+    path::{self, Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use nix::fcntl::{Flock, FlockArg};
+
+use crate::say;
+
+pub struct Cache(PathBuf);
+
+/// A finished folder of the cache. It never changes.
+pub struct Entry {
+    pub path: PathBuf,
+    /// The name with the key, for the keys of what is made from this entry.
+    pub id: String,
+}
+
+impl Cache {
+    pub fn open() -> Result<Self> {
+        let folder = |name| {
+            env::var_os(name)
+                .filter(|v| !v.is_empty())
+                .map(PathBuf::from)
+        };
+        let path = folder("RNIC_LAB_CACHE")
+            .or_else(|| Some(folder("XDG_CACHE_HOME")?.join("rnic-lab")))
+            .or_else(|| Some(folder("HOME")?.join(".cache/rnic-lab")))
+            .context("neither RNIC_LAB_CACHE nor HOME is set")?;
+        fs::create_dir_all(&path).with_context(|| format!("making {}", path.display()))?;
+        Ok(Self(path::absolute(path)?))
+    }
+
+    /// Returns the entry made from `inputs`. If there is none, `make` fills an empty folder,
+    /// which becomes the entry only once it is complete.
+    pub fn entry(
+        &self,
+        name: &str,
+        inputs: &[&str],
+        make: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<Entry> {
+        let id = format!("{name}-{}", key(inputs));
+        let path = self.0.join(&id);
+        if !path.exists() {
+            let _lock = lock(&path.with_extension("lock"))?;
+            if !path.exists() {
+                let partial = path.with_extension("partial");
+                if partial.exists() {
+                    fs::remove_dir_all(&partial)?;
+                }
+                fs::create_dir(&partial)?;
+                make(&partial)?;
+                nix::unistd::syncfs(File::open(&partial)?)?;
+                fs::rename(&partial, &path)?;
+            }
+        }
+        Ok(Entry { path, id })
+    }
+}
+
+/// A digest that is the same with every compiler.
+pub fn key(inputs: &[impl AsRef<[u8]>]) -> String {
+    let mut hasher = fnv::FnvHasher::default();
+    for input in inputs.iter().map(AsRef::as_ref) {
+        hasher.write(&input.len().to_le_bytes());
+        hasher.write(input);
+    }
+    format!("{:016x}", hasher.finish())
+}
+
+/// Excludes other labs until the result is dropped.
+pub fn lock(path: &Path) -> Result<Flock<File>> {
+    let file = File::create(path).with_context(|| format!("making {}", path.display()))?;
+    Flock::lock(file, FlockArg::LockExclusiveNonblock)
+        .or_else(|(file, _)| {
+            say!("waiting for another lab, which holds {}", path.display());
+            Flock::lock(file, FlockArg::LockExclusive)
+        })
+        .map_err(|(_, errno)| errno.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        sync::atomic::{AtomicUsize, Ordering::Relaxed},
+        thread,
+        time::Duration,
+    };
+
+    use anyhow::bail;
+
+    use super::*;
+
+    #[test]
+    fn a_failed_attempt_leaves_nothing_in_the_entry() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let cache = Cache(folder.path().into());
+        let failed = cache.entry("e", &[], |path| {
+            fs::write(path.join("half"), "")?;
+            bail!("interrupted")
+        });
+        assert!(failed.is_err());
+        let entry = cache.entry("e", &[], |path| Ok(fs::write(path.join("whole"), "")?))?;
+        assert!(entry.path.join("whole").exists() && !entry.path.join("half").exists());
+        Ok(())
+    }
+
+    #[test]
+    fn an_entry_is_made_once_for_each_key() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let cache = Cache(folder.path().into());
+        let made = AtomicUsize::new(0);
+        let make = |_: &Path| {
+            made.fetch_add(1, Relaxed);
+            thread::sleep(Duration::from_millis(50));
+            Ok(())
+        };
+        thread::scope(|scope| {
+            for inputs in [["ab", "c"], ["ab", "c"], ["a", "bc"], ["ab", "c"]] {
+                let cache = &cache;
+                scope.spawn(move || cache.entry("e", &inputs, make).unwrap());
+            }
+        });
+        assert_eq!(made.into_inner(), 2);
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The nodes, and their names and addresses.
+
+use std::{fmt, str::FromStr};
+
+/// All the nodes' addresses lie in these, which are set aside for tests and documentation.
+pub const RANGES: [&str; 2] = ["198.18.0.0/16", "2001:db8::/64"];
+/// With no more than nine, a node's number reads the same in decimal and in hexadecimal.
+const MOST: usize = 9;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Rnic,
+    Siw,
+    Rxe,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rnic => "rnic",
+            Self::Siw => "siw",
+            Self::Rxe => "rxe",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Node {
+    pub index: usize,
+    pub kind: Kind,
+}
+
+impl Node {
+    pub fn mac(self) -> String {
+        format!("02:00:00:00:00:0{}", self.index + 1)
+    }
+
+    pub fn tap(self) -> String {
+        format!("tap{}", self.index)
+    }
+
+    /// Its IPv4 and its IPv6 address.
+    pub fn addresses(self) -> [String; 2] {
+        let n = self.index + 1;
+        [format!("198.18.{n}.1"), format!("2001:db8::{n}:1")]
+    }
+
+    /// The addresses that it may give itself.
+    pub fn ranges(self) -> [String; 2] {
+        let n = self.index + 1;
+        [format!("198.18.{n}.0/24"), format!("2001:db8::{n}:0/112")]
+    }
+}
+
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "node {} ({})", self.index, self.kind.name())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Nodes(pub Vec<Node>);
+
+impl Nodes {
+    /// What a command on `node` is told about the lab.
+    pub fn environment(&self, node: Node) -> Vec<(&'static str, String)> {
+        let all = |f: fn(&Node) -> String| self.0.iter().map(f).collect::<Vec<_>>().join(" ");
+        let [address, address6] = node.addresses();
+        vec![
+            ("RNIC_NODE", node.index.to_string()),
+            ("RNIC_KIND", node.kind.name().into()),
+            ("RNIC_KINDS", all(|node| node.kind.name().into())),
+            ("RNIC_DEV", format!("{}0", node.kind.name())),
+            ("RNIC_NETDEV", "eth0".into()),
+            ("RNIC_ADDR", address),
+            ("RNIC_ADDR6", address6),
+            ("RNIC_PEERS", all(|node| node.addresses()[0].clone())),
+            ("RNIC_PEERS6", all(|node| node.addresses()[1].clone())),
+        ]
+    }
+}
+
+impl FromStr for Nodes {
+    type Err = String;
+
+    fn from_str(list: &str) -> Result<Self, String> {
+        let node = |(index, name)| {
+            let mut kinds = [Kind::Rnic, Kind::Siw, Kind::Rxe].into_iter();
+            match kinds.find(|kind| kind.name() == name) {
+                Some(kind) if index < MOST => Ok(Node { index, kind }),
+                Some(_) => Err(format!("a lab has at most {MOST} nodes")),
+                None => Err(format!("'{name}' is none of rnic, siw and rxe")),
+            }
+        };
+        let nodes: Result<_, _> = list.split(',').enumerate().map(node).collect();
+        nodes.map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_has_one_to_nine_known_kinds() {
+        assert!(["rxe"; 9].join(",").parse::<Nodes>().is_ok());
+        for bad in ["", "rnic,", "rnic siw", "mlx5", &["rxe"; 10].join(",")] {
+            assert!(bad.parse::<Nodes>().is_err(), "{bad}");
+        }
+    }
+}

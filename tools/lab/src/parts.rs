@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Builds the checkout: the modules and the guests' programs in the root, the model on the host.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::Result;
+use nix::fcntl::Flock;
+
+use crate::{
+    cache::{self, key},
+    kernel::Kernel,
+    process::step,
+    root::{Root, KERNEL, OUT, SOURCE},
+};
+
+/// Holds what the guests see as `/opt/rnic`. Each run has a copy, which later builds leave alone.
+pub const STAGE: &str = "/run/stage";
+
+/// Sends the root's cargo to the crates that the host's cargo, with the user's settings, fetched.
+const CARGO_CONFIG: &str = "\
+[source.crates-io]
+replace-with = 'vendor'
+[source.vendor]
+directory = 'cargo/vendor'
+";
+
+pub struct Parts<'a> {
+    root: &'a Root,
+    checkout: PathBuf,
+    /// The modules' folder below [`OUT`], one for each kernel.
+    modules: String,
+    _lock: Flock<File>,
+}
+
+impl<'a> Parts<'a> {
+    /// Shows the checkout and its build folder in the root.
+    pub fn open(root: &'a Root, kernel: &Kernel) -> Result<Self> {
+        let checkout = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("../..")
+            .canonicalize()?;
+        let out = checkout.join("tools/target/lab");
+        fs::create_dir_all(&out)?;
+        root.bind(&checkout, SOURCE)?;
+        root.bind_writable(&out, OUT)?;
+        Ok(Self {
+            root,
+            checkout,
+            modules: kernel.0.id.clone(),
+            _lock: cache::lock(&out.join("lock"))?,
+        })
+    }
+
+    /// Fills [`STAGE`] with the test programs, which run on every kind of node.
+    pub fn stage_tests(&self) -> Result<()> {
+        let bin = self.root.path(STAGE).join("bin");
+        fs::create_dir_all(&bin)?;
+        fs::create_dir(bin.with_file_name("src"))?;
+        fs::copy(
+            self.checkout.join("tools/lab/guest/rnic-node"),
+            bin.join("rnic-node"),
+        )?;
+        if self.checkout.join("tools/ktest/Kbuild").exists() {
+            self.stage_module("rnic_ktest", "tools/ktest")?;
+        }
+        if !self.checkout.join("tools/verbs-tests/Cargo.toml").exists() {
+            return Ok(());
+        }
+        for file in fs::read_dir(self.guest_crate("rnic-verbs-tests")?)? {
+            let file = file?;
+            let metadata = file.metadata()?;
+            let executable = metadata.is_file() && metadata.permissions().mode() & 0o100 != 0;
+            if executable && file.path().extension().is_none() {
+                fs::copy(file.path(), bin.join(file.file_name()))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the driver and the provider to [`STAGE`], and returns the model's program.
+    pub fn stage_rnic(&self) -> Result<PathBuf> {
+        self.stage_module("rnic", "")?;
+        if self.checkout.join("tools/provider/Cargo.toml").exists() {
+            let provider = self
+                .guest_crate("rnic-provider")?
+                .join("librnic_provider.so");
+            fs::copy(provider, self.root.path(STAGE).join("librnic-rdmav34.so"))?;
+        }
+        let mut cargo = self.host_cargo();
+        cargo.args([
+            "build",
+            "--release",
+            "--package=rnic-model",
+            "--target-dir=target",
+        ]);
+        step("building rnic-model", &mut cargo)?;
+        Ok(self.checkout.join("tools/target/release/rnic-model"))
+    }
+
+    /// Gives the root's cargo every crate that the workspace uses.
+    pub fn vendor(&self) -> Result<()> {
+        let home = self.root.path(OUT).join("cargo");
+        let lock_file = fs::read(self.checkout.join("tools/Cargo.lock"))?;
+        unless_current(&home, &key(&[lock_file]), || {
+            fs::write(home.join("config.toml"), CARGO_CONFIG)?;
+            let mut cargo = self.host_cargo();
+            cargo.args(["vendor", "--respect-source-config", "--versioned-dirs"]);
+            step("fetching crates", cargo.arg(home.join("vendor")))
+        })
+    }
+
+    fn host_cargo(&self) -> Command {
+        let mut cargo = Command::new("cargo");
+        cargo.current_dir(self.checkout.join("tools"));
+        cargo
+    }
+
+    /// Builds a crate against the guests' libraries, and returns the folder of the results.
+    fn guest_crate(&self, name: &str) -> Result<PathBuf> {
+        self.vendor()?;
+        let mut cargo = self.root.command_in(&format!("{SOURCE}/tools"), "cargo");
+        cargo.args(["build", "--release", "--frozen", "--package", name]);
+        step(&format!("building {name}"), &mut cargo)?;
+        Ok(self.root.path(OUT).join("target/release"))
+    }
+
+    fn stage_module(&self, name: &str, folder: &str) -> Result<()> {
+        let out = format!("{OUT}/{}/{name}", self.modules);
+        // Kbuild takes seconds to find that there is nothing to do. A module of `tools/` may use
+        // the driver's files too.
+        let mut files = Vec::new();
+        list_files(&self.checkout, &mut files)?;
+        list_files(&self.checkout.join(folder), &mut files)?;
+        files.sort();
+        let what = format!("building {name}.ko");
+        unless_current(&self.root.path(&out), &key(&files), || {
+            let mut make = self.root.command_in(&format!("{KERNEL}/build"), "make");
+            make.arg(format!(
+                "M={}",
+                format!("{SOURCE}/{folder}").trim_end_matches('/')
+            ));
+            make.args([
+                &format!("MO={out}"),
+                "CONFIG_INFINIBAND_RNIC=m",
+                "-j2",
+                "modules",
+            ]);
+            step(&what, &mut make)
+        })?;
+        let mut strip = self.root.command_in(&out, "strip");
+        strip.args(["--strip-debug", &format!("{name}.ko"), "-o"]);
+        step(&what, strip.arg(format!("{STAGE}/{name}.ko")))
+    }
+}
+
+/// Calls `make` unless it last filled `folder` for the same `key`.
+fn unless_current(folder: &Path, key: &str, make: impl FnOnce() -> Result<()>) -> Result<()> {
+    let stamp = folder.join("stamp");
+    if fs::read_to_string(&stamp).is_ok_and(|old| old == key) {
+        return Ok(());
+    }
+    fs::create_dir_all(folder)?;
+    fs::write(&stamp, "")?;
+    make()?;
+    Ok(fs::write(stamp, key)?)
+}
+
+/// Lists each file that a module can be made from, with the time of its last change.
+fn list_files(folder: &Path, files: &mut Vec<String>) -> Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let (name, metadata) = (entry.file_name(), entry.metadata()?);
+        if !metadata.is_dir() {
+            let changed = (metadata.ctime(), metadata.ctime_nsec());
+            files.push(format!("{:?} {changed:?}", entry.path()));
+        } else if ![".git", "Documentation", "tools"]
+            .iter()
+            .any(|other| name == *other)
+        {
+            list_files(&entry.path(), files)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! QEMU's command line. Every path in it is one of the lab's own, in the root.
+
+use std::{
+    fs::{self, File},
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::{
+    cache::Cache,
+    cli::Lab,
+    kernel::{BOOT, DISK},
+    node::{Kind, Node},
+    parts::STAGE,
+    process::{wait_until, Daemon},
+    root::{Root, KERNEL, SHARE, SOURCE},
+    run::{folder_of, RUN},
+    say,
+};
+
+/// A panic ends QEMU. The rest saves time, or keeps a busy host from upsetting the guest's clock.
+const KERNEL_OPTIONS: &str = "console=ttyS0 panic=-1 printk.devkmsg=on mitigations=off \
+    no_timer_check tsc=reliable cryptomgr.notests rcupdate.rcu_expedited=1";
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Accel {
+    /// The host's hypervisor
+    Kvm,
+    /// Emulation
+    Tcg,
+}
+
+impl Accel {
+    /// On some nested hosts `/dev/kvm` opens but guests hang, so only a boot proves it.
+    pub fn detect(cache: &Cache, root: &Root) -> Result<Self> {
+        if File::options()
+            .read(true)
+            .write(true)
+            .open("/dev/kvm")
+            .is_err()
+        {
+            return Ok(Self::Tcg);
+        }
+        let host = fs::read_to_string("/proc/version")?;
+        let entry = cache.entry("kvm", &[&host], |folder| {
+            say!("trying KVM");
+            // Without a disk the kernel boots, panics, and so ends QEMU.
+            let mut trial = machine(root, Self::Kvm, 2, 256, "");
+            trial.stdin(Stdio::null()).stderr(Stdio::null());
+            let mut qemu = Daemon::start(&mut trial)?;
+            wait_until(Duration::from_secs(5), || Ok(qemu.ended()?.is_some()))?;
+            if qemu.ended()?.is_some_and(|status| status.success()) {
+                fs::write(folder.join("works"), "")?;
+            }
+            Ok(())
+        })?;
+        let works = entry.path.join("works").exists();
+        Ok(if works { Self::Kvm } else { Self::Tcg })
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Kvm => "kvm",
+            Self::Tcg => "tcg",
+        }
+    }
+
+    fn cpu(self) -> &'static str {
+        match self {
+            Self::Kvm => "host",
+            // Emulating newer vector instructions costs more than they save.
+            Self::Tcg => "Nehalem",
+        }
+    }
+}
+
+/// A machine with a kernel and no devices.
+fn machine(root: &Root, accel: Accel, cpus: u8, memory: u32, options: &str) -> Command {
+    let board = "q35,memory-backend=ram,smm=off,sata=off,smbus=off,i8042=off,vmport=off";
+    let mut qemu = root.command("qemu-system-x86_64");
+    qemu.args([
+        "-nodefaults",
+        "-no-user-config",
+        "-no-reboot",
+        "-display",
+        "none",
+    ])
+    .args([
+        "-machine",
+        board,
+        "-accel",
+        accel.name(),
+        "-cpu",
+        accel.cpu(),
+    ])
+    .args(["-smp", &cpus.to_string()])
+    .args([
+        "-object",
+        &format!("memory-backend-memfd,id=ram,share=on,size={memory}M"),
+    ])
+    .args(["-kernel", &format!("{KERNEL}/vmlinux")])
+    .args(["-append", &format!("{KERNEL_OPTIONS} {options}")]);
+    qemu
+}
+
+/// The guest of `node`. With `terminal`, the lab's standard streams are its `/dev/hvc0`.
+pub fn guest(root: &Root, lab: &Lab, accel: Accel, node: Node, terminal: bool) -> Command {
+    let cpus = lab
+        .cpus
+        .unwrap_or(if lab.nodes.0.len() == 1 { 2 } else { 1 });
+    let folder = folder_of(node);
+    let level = if lab.verbose { 7 } else { 5 };
+    let options = format!("loglevel={level} LAB_FOLDER={folder}");
+    let mut qemu = machine(root, accel, cpus, lab.memory, &options);
+    qemu.args(["-initrd", &format!("{BOOT}/initramfs")])
+        .args([
+            "-chardev",
+            &format!("file,id=log,path={folder}/kernel,append=on"),
+        ])
+        .args(["-serial", "chardev:log"]);
+
+    for image in [
+        format!("{DISK}/root.erofs"),
+        format!("{BOOT}/modules.erofs"),
+    ] {
+        qemu.args([
+            "-drive",
+            &format!("file={image},format=raw,if=virtio,readonly=on"),
+        ]);
+    }
+
+    let mut export = |tag: &str, path: &str| {
+        let rules = "security_model=none,multidevs=remap";
+        qemu.args([
+            "-virtfs",
+            &format!("local,mount_tag={tag},path={path},{rules}"),
+        ]);
+    };
+    export("lab", RUN);
+    export("stage", STAGE);
+    export("source", SOURCE);
+    if lab.place.share.is_some() {
+        export("share", SHARE);
+    }
+
+    let (tap, mac) = (node.tap(), node.mac());
+    qemu.args([
+        "-netdev",
+        &format!("tap,id=net,ifname={tap},script=no,downscript=no"),
+    ])
+    .args([
+        "-device",
+        &format!("virtio-net-pci,netdev=net,mac={mac},romfile="),
+    ]);
+
+    if node.kind == Kind::Rnic {
+        let socket = format!(r#"{{"type":"unix","path":"{folder}/socket"}}"#);
+        qemu.args([
+            "-device",
+            &format!(r#"{{"driver":"vfio-user-pci","socket":{socket}}}"#),
+        ]);
+    }
+    if terminal {
+        qemu.args(["-chardev", "stdio,id=terminal,signal=off"])
+            .args([
+                "-device",
+                "virtio-serial-pci",
+                "-device",
+                "virtconsole,chardev=terminal",
+            ]);
+    } else {
+        qemu.stdin(Stdio::null()).stdout(Stdio::null());
+    }
+    qemu.args(&lab.qemu_arg);
+    qemu
+}
