@@ -130,13 +130,13 @@ impl Startup {
         }
     }
 
-    /// The sender's read depths, none of them above `most`, which also stands for those unstated.
-    pub fn depths(&self, most: u16) -> Depths {
-        let stated = self.enhancement.map(|enhancement| enhancement.depths);
-        Depths {
-            ird: stated.map_or(most, |depths| depths.ird.min(most)),
-            ord: stated.map_or(most, |depths| depths.ord.min(most)),
-        }
+    /// The sender's read depths, if it has any. `most` bounds them, and stands for one unstated.
+    pub fn depths(&self, most: u16) -> Option<Depths> {
+        let Depths { ird, ord } = self.enhancement?.depths;
+        Some(Depths {
+            ird: ird.min(most),
+            ord: ord.min(most),
+        })
     }
 
     /// The reply that accepts this request.
@@ -179,18 +179,14 @@ impl Startup {
         }
     }
 
-    /// The initiator's terms, given the `reply` that accepted this request. IRD may be raised to
-    /// `most`. If there is a fault, the terms serve only to send the Terminate message.
-    pub fn conclude(&self, reply: &Self, mut depths: Depths, most: u16) -> (Terms, Option<Fault>) {
+    /// The initiator's terms, given the `reply` that accepted this request. If there is a fault,
+    /// they serve only to send the Terminate message.
+    pub fn conclude(&self, reply: &Self, mut depths: Depths) -> (Terms, Option<Fault>) {
         let theirs = self.enhancement.and(reply.enhancement);
         let ready = theirs.and_then(|theirs| theirs.ready);
-        if let Some(Enhancement { depths: theirs, .. }) = theirs {
-            depths.ord = depths.ord.min(theirs.ird);
-            if theirs.ord != UNSTATED {
-                depths.ird = depths.ird.max(theirs.ord);
-            }
-        }
-        let fault = if depths.ird > most {
+        let (ird, ord) = theirs.map_or((UNSTATED, UNSTATED), |e| (e.depths.ird, e.depths.ord));
+        depths.ord = depths.ord.min(ird);
+        let fault = if ord != UNSTATED && ord > depths.ird {
             Some(Fault::InsufficientIrd)
         } else if ready.is_some_and(|ready| !ready.write) {
             Some(Fault::NoMatchingReadySignal)

@@ -137,8 +137,10 @@ impl Stream {
         self
     }
 
+    /// Follows the endpoint's IRD, but keeps room for a read that says ready-to-receive.
     pub fn set_ird(&mut self, ird: u16) {
-        self.terms.depths.ird = ird;
+        let reads_first = matches!(self.terms.role, Role::Responder(Some(ready)) if ready.read);
+        self.terms.depths.ird = ird.max(reads_first.into());
     }
 
     /// Whether the peer's first frame is due: a ready-to-receive message, or perhaps a greeting.

@@ -250,6 +250,9 @@ impl Stream {
     /// Takes a batch of requests from the endpoint.
     pub fn fill(&mut self, endpoint: &mut impl Endpoint) -> Result<(), Ending> {
         if !self.may_send() {
+            // The endpoint's local work must not wait for the peer.
+            let held = &mut self.outbound.held;
+            *held = held.or_else(|| endpoint.next_request());
             return Ok(());
         }
         let out = &mut self.outbound;
