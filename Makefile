@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# The kernel's build system reads Kbuild, not this file.
+
+# A Linux 7.3 build tree with Rust enabled, and the folder for what is built against it.
+KDIR ?= /lib/modules/$(shell uname -r)/build
+MO ?= $(CURDIR)/tools/target/module
+
+.PHONY: modules demo test lint clean help
+
+modules:
+	@grep -qs '^CONFIG_RUST=y' "$(KDIR)/.config" || { \
+		echo "KDIR=$(KDIR) is no kernel build tree with CONFIG_RUST=y; 'make demo' needs none" >&2; \
+		exit 1; }
+	$(MAKE) -C "$(KDIR)" M="$(CURDIR)" MO="$(abspath $(MO))" CONFIG_INFINIBAND_RNIC=m modules
+
+demo:
+	@tools/rnic-lab run --timeout 120 -- /opt/rnic/src/tools/lab/guest/demo
+
+test:
+	@tools/tests/run
+
+lint:
+	@tools/tests/run lint
+
+clean:
+	rm -rf tools/target
+
+help:
+	@echo 'make demo        boot a guest with the adapter and show it at work'
+	@echo 'make test        run the linters and every test'
+	@echo 'make lint        run rustfmt, clippy and shellcheck'
+	@echo 'make KDIR=DIR    build tools/target/module/rnic.ko for the kernel built in DIR'
+	@echo 'make clean       remove what was built from this checkout'

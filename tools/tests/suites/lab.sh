@@ -1,0 +1,21 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+#
+# What the lab promises inside a guest.
+# lab: --nodes rnic,rnic
+source /opt/rnic/src/tools/tests/lib.sh
+other=$((1 - RNIC_NODE))
+
+socat TCP6-LISTEN:7000,fork,reuseaddr "EXEC:echo node$RNIC_NODE" &
+listening() { grep -q ':1B58 .* 0A ' /proc/net/tcp6; }
+retry 60 listening
+barrier listening
+
+check 'a jumbo ping over IPv4' ping -c 1 -W 30 -M 'do' -s 8972 "$(peer $other)"
+check 'a jumbo ping over IPv6' ping -c 1 -W 30 -M 'do' -s 8952 "$(peer6 $other)"
+check_output 'plain TCP over IPv4' "^node$other\$" socat -u "TCP4:$(peer $other):7000" -
+check_output 'plain TCP over IPv6' "^node$other\$" socat -u "TCP6:[$(peer6 $other)]:7000" -
+check_output 'no default route' '^$' ip route show table all default
+check_fails 'the checkout is read-only' 'Read-only' touch /opt/rnic/src/written
+check_output 'an ordinary user sees the device' "$RNIC_DEV" \
+	setpriv --reuid user --regid user --clear-groups ibv_devices
