@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Runs a test as two processes that talk over a plain TCP side channel.
+//!
+//! In a lab of one node both run there, and their connections take the adapter's local link. In a
+//! lab of two, each node runs one side.
+
+mod connection;
+mod endpoint;
+mod process;
+mod runner;
+mod side;
+
+pub use connection::{Connection, Pairing};
+pub use endpoint::{Endpoint, Setup};
+pub use process::{freeze, Child};
+pub use runner::{Body, Runner};
+pub use side::{Channel, Link, Side};
+
+use crate::verbs::{Errno, Refusal};
+use std::{fmt::Debug, io, panic::Location};
+
+/// An error that a test did not expect, with the place of the `?` that met it.
+#[derive(Debug)]
+pub struct Failure(pub String);
+
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+/// The errors that `?` turns into a [`Failure`].
+pub trait Cause: Debug {}
+
+impl Cause for Errno {}
+impl Cause for Refusal {}
+impl Cause for io::Error {}
+
+impl<E: Cause> From<E> for Failure {
+    #[track_caller]
+    fn from(error: E) -> Self {
+        Self(format!("{}: {error:?}", Location::caller()))
+    }
+}
+
+/// Bytes that depend only on `seed`, so that both sides can make them.
+pub fn pattern(seed: usize, length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(seed as u64).fill(&mut bytes);
+    bytes
+}

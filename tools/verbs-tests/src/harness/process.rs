@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Child processes.
+
+use super::{Failure, Outcome};
+use crate::wait::until;
+use std::{
+    fs,
+    io::{self, Write},
+    os::unix::process::ExitStatusExt,
+    panic,
+    process::{self, ExitStatus},
+};
+
+/// A forked process. It is killed when this is dropped, and when its parent ends.
+pub struct Child(Option<libc::pid_t>);
+
+fn exit(code: i32) -> ! {
+    let _ = io::stdout().flush();
+    // SAFETY: The process ends without running destructors, which belong to its parent.
+    unsafe { libc::_exit(code) }
+}
+
+impl Child {
+    pub fn spawn(body: impl FnOnce() -> Outcome) -> io::Result<Self> {
+        // SAFETY: These programs have one thread.
+        match unsafe { libc::fork() } {
+            -1 => return Err(io::Error::last_os_error()),
+            0 => {}
+            pid => return Ok(Self(Some(pid))),
+        }
+        // SAFETY: The call takes no pointer.
+        unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
+        panic::set_hook(Box::new(|panic| {
+            eprintln!("{panic}");
+            exit(1);
+        }));
+        if let Err(Failure(message)) = body() {
+            eprintln!("{message}");
+            exit(1);
+        }
+        exit(0)
+    }
+
+    /// Waits for the process to end.
+    #[track_caller]
+    pub fn wait(mut self) -> ExitStatus {
+        let pid = self.0.take().expect("only waiting takes the id");
+        let mut status = 0;
+        until("a process to end", || {
+            // SAFETY: `status` is writable.
+            (unsafe { libc::waitpid(pid, &mut status, libc::WNOHANG) } == pid).then_some(())
+        });
+        ExitStatus::from_raw(status)
+    }
+
+    pub fn kill(&self) {
+        if let Some(pid) = self.0 {
+            // SAFETY: The call takes no pointer. The child has not been reaped, so the id is its.
+            unsafe { libc::kill(pid, libc::SIGKILL) };
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        if self.0.is_some() {
+            self.kill();
+            Self(self.0.take()).wait();
+        }
+    }
+}
+
+/// Stops this process while a child runs `meanwhile`.
+pub fn freeze(meanwhile: impl FnOnce()) -> Outcome {
+    let pid = process::id();
+    let child = Child::spawn(|| {
+        let signal = |signal| {
+            // SAFETY: The call takes no pointer.
+            unsafe { libc::kill(pid as _, signal) };
+        };
+        signal(libc::SIGSTOP);
+        until("the process to stop", || {
+            let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+            status.contains("(stopped)").then_some(())
+        });
+        meanwhile();
+        signal(libc::SIGCONT);
+        Ok(())
+    })?;
+    assert!(child.wait().success());
+    Ok(())
+}

@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The device, its asynchronous events, and protection domains.
+
+use super::{sys::*, Errno, Object, Result};
+use crate::wait::readable;
+use std::{cell::OnceCell, env, ffi::CStr, ptr, rc::Rc, time::Duration};
+
+/// librdmacm's context for the device under test. It is never closed.
+#[derive(Clone, Copy)]
+pub struct Device(pub(super) *mut ibv_context);
+
+/// An asynchronous event, with the address of the object that it is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub kind: ibv_event_type,
+    pub object: usize,
+}
+
+impl Device {
+    /// Loads the providers without opening a device, so that child processes need not.
+    pub fn load_providers() {
+        // SAFETY: The count is optional, and the list is freed once.
+        unsafe {
+            let list = ibv_get_device_list(ptr::null_mut());
+            if !list.is_null() {
+                ibv_free_device_list(list);
+            }
+        }
+    }
+
+    /// The device that `RNIC_DEV` names. A process must not fork a user of it after this call.
+    pub fn get() -> Self {
+        thread_local!(static DEVICE: OnceCell<Device> = const { OnceCell::new() });
+        DEVICE.with(|device| *device.get_or_init(Self::open))
+    }
+
+    fn open() -> Self {
+        let wanted = env::var("RNIC_DEV").unwrap_or_else(|_| "rnic0".into());
+        let mut count = 0;
+        // SAFETY: The list has `count` open contexts, and is never freed.
+        unsafe {
+            let list = rdma_get_devices(&mut count);
+            (0..count as usize)
+                .map(|i| *list.add(i))
+                .find(|&context| {
+                    CStr::from_ptr(ibv_get_device_name((*context).device)).to_bytes()
+                        == wanted.as_bytes()
+                })
+                .map(Self)
+                .unwrap_or_else(|| panic!("there is no RDMA device named {wanted}"))
+        }
+    }
+
+    pub fn limits(self) -> Result<ibv_device_attr> {
+        let mut limits = ibv_device_attr::default();
+        // SAFETY: The context is open.
+        Errno::returned(unsafe { ibv_query_device(self.0, &mut limits) })?;
+        Ok(limits)
+    }
+
+    pub fn vectors(self) -> u32 {
+        // SAFETY: The context is open.
+        unsafe { (*self.0).num_comp_vectors as u32 }
+    }
+
+    /// The port's first GID.
+    pub fn gid(self) -> Result<[u8; 16]> {
+        let mut gid = ibv_gid::default();
+        // SAFETY: The context is open, and a GID is plain bytes.
+        unsafe {
+            Errno::left(ibv_query_gid(self.0, 1, 0, &mut gid))?;
+            Ok(gid.raw)
+        }
+    }
+
+    /// Takes and acknowledges the next event.
+    pub fn event(self, timeout: Duration) -> Option<Event> {
+        let mut event = ibv_async_event::default();
+        // SAFETY: The context is open, and the zeroed union can be read as an address.
+        unsafe {
+            if readable([(*self.0).async_fd], timeout) == [false] {
+                return None;
+            }
+            Errno::left(ibv_get_async_event(self.0, &mut event)).expect("reading an event");
+            ibv_ack_async_event(&mut event);
+            Some(Event {
+                kind: event.event_type,
+                object: event.element.qp as usize,
+            })
+        }
+    }
+
+    /// Waits until there is an event, and leaves it unread.
+    pub fn has_event(self, timeout: Duration) -> bool {
+        // SAFETY: The context is open.
+        readable([unsafe { (*self.0).async_fd }], timeout) == [true]
+    }
+}
+
+/// A protection domain.
+#[derive(Clone)]
+pub struct Pd(pub(super) Rc<Object<ibv_pd>>);
+
+impl Pd {
+    pub fn new() -> Result<Self> {
+        // SAFETY: The context is open, and a PD needs nothing else.
+        unsafe { Object::adopt(ibv_alloc_pd(Device::get().0), ibv_dealloc_pd, vec![]) }.map(Self)
+    }
+}

@@ -1,0 +1,188 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Queue pairs.
+
+use super::{
+    sys::*, work::post_chain, Cq, Errno, Event, Id, Object, Op, Pd, Receive, Refusal, Request,
+    Result, Srq,
+};
+use std::{any::Any, ffi::c_int, ptr, rc::Rc};
+
+const ALL_SEND_OPS: u32 = IBV_QP_EX_WITH_SEND
+    | IBV_QP_EX_WITH_SEND_WITH_IMM
+    | IBV_QP_EX_WITH_SEND_WITH_INV
+    | IBV_QP_EX_WITH_RDMA_WRITE
+    | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM
+    | IBV_QP_EX_WITH_RDMA_READ
+    | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP
+    | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD
+    | IBV_QP_EX_WITH_BIND_MW
+    | IBV_QP_EX_WITH_LOCAL_INV;
+
+pub type Capacity = ibv_qp_cap;
+
+pub struct QpSetup<'a> {
+    pub pd: &'a Pd,
+    pub send_cq: &'a Cq,
+    pub recv_cq: &'a Cq,
+    pub srq: Option<&'a Srq>,
+    /// The rdma_cm id that is to own the QP.
+    pub id: Option<&'a Id>,
+    pub capacity: Capacity,
+    pub signal_all: bool,
+    /// Post with `ibv_wr_*`.
+    pub extended: bool,
+}
+
+pub struct Qp {
+    object: Rc<Object<ibv_qp>>,
+    id: Option<Id>,
+    extended: bool,
+    pub number: u32,
+    /// What creation reported.
+    pub granted: Capacity,
+}
+
+impl Qp {
+    pub fn new(setup: QpSetup) -> Result<Self> {
+        let mut init = ibv_qp_init_attr_ex {
+            send_cq: setup.send_cq.object.raw,
+            recv_cq: setup.recv_cq.object.raw,
+            srq: setup.srq.map_or(ptr::null_mut(), |srq| srq.object.raw),
+            cap: setup.capacity,
+            qp_type: IBV_QPT_RC,
+            sq_sig_all: setup.signal_all.into(),
+            comp_mask: IBV_QP_INIT_ATTR_PD,
+            pd: setup.pd.0.raw,
+            ..Default::default()
+        };
+        if setup.extended {
+            init.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+            init.send_ops_flags = ALL_SEND_OPS.into();
+        }
+        let mut parents: Vec<Rc<dyn Any>> = vec![
+            setup.pd.0.clone(),
+            setup.send_cq.object.clone(),
+            setup.recv_cq.object.clone(),
+        ];
+        parents.extend(setup.srq.map(|srq| srq.object.clone() as Rc<dyn Any>));
+        // SAFETY: All that `init` points to is among the parents. The id forgets the QP on drop.
+        let object = unsafe {
+            let raw = match setup.id {
+                Some(id) => {
+                    Errno::left(rdma_create_qp_ex(id.0.raw, &mut init))?;
+                    id.0.fields().qp
+                }
+                None => ibv_create_qp_ex(setup.pd.0.fields().context, &mut init),
+            };
+            Object::adopt(raw, ibv_destroy_qp, parents)?
+        };
+        Ok(Self {
+            number: object.fields().qp_num,
+            object,
+            id: setup.id.cloned(),
+            extended: setup.extended,
+            granted: init.cap,
+        })
+    }
+
+    pub fn modify(&self, mask: ibv_qp_attr_mask, mut attributes: ibv_qp_attr) -> Result {
+        // SAFETY: The QP is valid.
+        Errno::returned(unsafe { ibv_modify_qp(self.object.raw, &mut attributes, mask as c_int) })
+    }
+
+    pub fn move_to(&self, qp_state: ibv_qp_state) -> Result {
+        let attributes = ibv_qp_attr {
+            qp_state,
+            ..Default::default()
+        };
+        self.modify(IBV_QP_STATE, attributes)
+    }
+
+    pub fn query(&self) -> Result<(ibv_qp_attr, ibv_qp_init_attr)> {
+        let (mut attributes, mut init) = Default::default();
+        let mask = (IBV_QP_DEST_QPN * 2 - 1) as c_int;
+        // SAFETY: The QP is valid.
+        Errno::returned(unsafe {
+            ibv_query_qp(self.object.raw, &mut attributes, mask, &mut init)
+        })?;
+        Ok((attributes, init))
+    }
+
+    pub fn state(&self) -> ibv_qp_state {
+        self.query().expect("querying a QP").0.qp_state
+    }
+
+    /// Posts the requests as one list or batch.
+    ///
+    /// The library copies an inline request's pieces at once, so they must be in a live buffer.
+    pub fn post(&self, requests: &[Request]) -> std::result::Result<(), Refusal> {
+        if self.extended {
+            // SAFETY: A batch has been started.
+            let code = self.batch(requests, |qp| unsafe { ibv_wr_complete(qp) });
+            return Errno::returned(code).map_err(|errno| Refusal { index: None, errno });
+        }
+        post_chain(
+            requests.iter().map(Request::raw).collect(),
+            |wr| &mut wr.next,
+            // SAFETY: The QP and the chain are valid.
+            |first, bad| unsafe { ibv_post_send(self.object.raw, first, bad) },
+        )
+    }
+
+    /// Builds a batch and takes it back.
+    pub fn post_and_abort(&self, requests: &[Request]) {
+        // SAFETY: A batch has been started.
+        self.batch(requests, |qp| unsafe { ibv_wr_abort(qp) });
+    }
+
+    fn batch<T>(&self, requests: &[Request], end: impl FnOnce(*mut ibv_qp_ex) -> T) -> T {
+        assert!(self.extended);
+        // SAFETY: The QP is an extended one, and the requests are built within the batch.
+        unsafe {
+            let qp = ibv_qp_to_qp_ex(self.object.raw);
+            assert!(!qp.is_null());
+            ibv_wr_start(qp);
+            requests.iter().for_each(|request| request.build(qp));
+            end(qp)
+        }
+    }
+
+    /// Posts a bind with `ibv_bind_mw`, as a type 1 window needs.
+    pub fn bind(&self, request: &Request) -> Result {
+        let Op::Bind(binding) = &request.op else {
+            return Err(super::EINVAL);
+        };
+        let mut bind = ibv_mw_bind {
+            wr_id: request.id,
+            send_flags: request.flags,
+            bind_info: binding.info,
+        };
+        // SAFETY: The QP is valid, and the binding keeps its window and region alive.
+        Errno::returned(unsafe { ibv_bind_mw(self.object.raw, binding.window.0.raw, &mut bind) })
+    }
+
+    pub fn post_receives(&self, receives: &[Receive]) -> std::result::Result<(), Refusal> {
+        post_chain(
+            receives.iter().map(Receive::raw).collect(),
+            |wr| &mut wr.next,
+            // SAFETY: The QP and the chain are valid.
+            |first, bad| unsafe { ibv_post_recv(self.object.raw, first, bad) },
+        )
+    }
+
+    /// An event about this QP.
+    pub fn event(&self, kind: ibv_event_type) -> Event {
+        self.object.event(kind)
+    }
+}
+
+impl Drop for Qp {
+    /// Does the part of `rdma_destroy_qp` that is not `ibv_destroy_qp`, whose result it hides.
+    fn drop(&mut self) {
+        if let Some(id) = &self.id {
+            // SAFETY: The id is valid.
+            unsafe { (*id.0.raw).qp = ptr::null_mut() };
+        }
+    }
+}
