@@ -160,12 +160,14 @@ impl Connection<'_> {
 
     /// Sees `request` meet a fault at the peer.
     ///
-    /// This is where the links differ: on TCP a SEND or WRITE may have succeeded already.
+    /// This is where the links differ: on TCP a SEND or WRITE may have succeeded already, unless
+    /// the QPs are paired, as those wait for placement.
     #[track_caller]
     pub fn peer_refuses(&self, request: &Request, status: ibv_wc_status) {
         let wc = self.send_cq.wait();
         let unanswered = matches!(wc.opcode, IBV_WC_SEND | IBV_WC_RDMA_WRITE);
-        let early = self.side.link == Link::Tcp && unanswered && wc.status == IBV_WC_SUCCESS;
+        let plain_tcp = self.side.link == Link::Tcp && self.id.is_some();
+        let early = plain_tcp && unanswered && wc.status == IBV_WC_SUCCESS;
         let status = if early { IBV_WC_SUCCESS } else { status };
         assert_eq!(wc, self.ending(request, status));
     }

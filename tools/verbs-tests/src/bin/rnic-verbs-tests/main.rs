@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Tests the adapter from user space, on whichever link the lab's nodes make.
+//!
+//! Every test is one function that both sides run. Those listed under `alone` use no link, so the
+//! active side of a lone node runs them by itself.
+
+/// Lists a module's tests.
+macro_rules! tests {
+    (both: [$($both:ident),* $(,)?], alone: [$($alone:ident),* $(,)?] $(,)?) => {
+        pub const TESTS: &[crate::Test] = &[
+            $(crate::Test {
+                path: concat!(module_path!(), "::", stringify!($both)),
+                linked: true,
+                body: $both,
+            },)*
+            $(crate::Test {
+                path: concat!(module_path!(), "::", stringify!($alone)),
+                linked: false,
+                body: |side| if side.active { $alone() } else { Ok(()) },
+            },)*
+        ];
+    };
+}
+
+mod atomics;
+mod closing;
+mod connecting;
+mod cq;
+mod events;
+mod faults;
+mod flushing;
+mod keys;
+mod lengths;
+mod limits;
+mod messages;
+mod notifying;
+mod ordering;
+mod pairing;
+mod posting;
+mod regions;
+mod srq;
+mod stress;
+mod timeouts;
+mod windows;
+
+/// What every module of tests uses.
+mod prelude {
+    pub use rnic_verbs_tests::{
+        harness::*,
+        verbs::{sys::*, *},
+        wait::*,
+    };
+    pub use std::{
+        thread::sleep,
+        time::{Duration, Instant},
+    };
+
+    pub const MIB: usize = 1 << 20;
+    /// Immediate data whose byte order shows.
+    pub const IMMEDIATE: [u8; 4] = [0x01, 0x23, 0x45, 0x67];
+}
+
+use prelude::*;
+use std::{env, process::ExitCode};
+
+const USAGE: &str = "usage: rnic-verbs-tests [FILTER...]
+Runs the tests whose names contain a FILTER, or all. Run it on every node of a lab of one or two.";
+
+const MODULES: &[&[Test]] = &[
+    lengths::TESTS,
+    messages::TESTS,
+    ordering::TESTS,
+    posting::TESTS,
+    atomics::TESTS,
+    regions::TESTS,
+    keys::TESTS,
+    windows::TESTS,
+    flushing::TESTS,
+    notifying::TESTS,
+    cq::TESTS,
+    srq::TESTS,
+    events::TESTS,
+    connecting::TESTS,
+    closing::TESTS,
+    pairing::TESTS,
+    limits::TESTS,
+    timeouts::TESTS,
+    stress::TESTS,
+];
+
+struct Test {
+    path: &'static str,
+    linked: bool,
+    body: Body,
+}
+
+impl Test {
+    fn name(&self) -> &'static str {
+        self.path.split_once("::").map_or("", |(_, name)| name)
+    }
+}
+
+fn run(runner: &Runner, tests: &[&Test]) -> Outcome {
+    let mut failed = 0;
+    for test in tests {
+        if !test.linked && runner.link != Link::Local {
+            continue;
+        }
+        let complaints = runner.run(test.body)?;
+        if !runner.is_active() {
+            continue;
+        }
+        let verdict = if complaints.is_empty() {
+            "ok"
+        } else {
+            "not ok"
+        };
+        println!("{verdict} {}", test.name());
+        for line in complaints.lines() {
+            println!("# {line}");
+        }
+        failed += usize::from(!complaints.is_empty());
+    }
+    match failed {
+        0 => Ok(()),
+        _ => Err(Failure(format!("rnic-verbs-tests: {failed} failed"))),
+    }
+}
+
+fn main() -> ExitCode {
+    let filters: Vec<_> = env::args_os().skip(1).collect();
+    let filters: Vec<_> = filters.iter().map(|word| word.to_string_lossy()).collect();
+    if filters.iter().any(|word| word == "--help") {
+        println!("{USAGE}");
+        return ExitCode::SUCCESS;
+    }
+    let all = || MODULES.iter().copied().flatten();
+    let matches = |test: &Test, filter: &str| test.name().contains(filter);
+    if let Some(filter) = filters.iter().find(|f| !all().any(|t| matches(t, f))) {
+        eprintln!("rnic-verbs-tests: no test matches {filter}\n{USAGE}");
+        return ExitCode::from(2);
+    }
+    let tests: Vec<_> = all()
+        .filter(|test| filters.is_empty() || filters.iter().any(|f| matches(test, f)))
+        .collect();
+    Runner::main(|runner| run(runner, &tests))
+}

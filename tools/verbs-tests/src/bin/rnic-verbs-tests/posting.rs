@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What posting refuses, and what a refusal leaves behind.
+
+use crate::prelude::*;
+
+tests! {
+    both: [
+        send_queue_takes_its_depth_and_no_more,
+        queues_run_past_index_65536,
+        refusal_posts_only_the_requests_before_it,
+        refused_batch_posts_nothing,
+        aborted_batch_posts_nothing,
+    ],
+    alone: [
+        receive_queue_takes_its_depth_and_no_more,
+        receive_with_too_many_pieces_is_refused,
+        send_before_connecting_is_refused,
+    ],
+}
+
+fn empty_writes(c: &Connection, count: usize) -> Vec<Request> {
+    (0..count)
+        .map(|_| Request::new(Op::Write(c.remote), &[]))
+        .collect()
+}
+
+fn send_queue_takes_its_depth_and_no_more(side: &Side) -> Outcome {
+    for asked in [1, 5, 64] {
+        let setup = Setup::with(|s| s.send_cq = Cq::new(128).ok()).depth(asked);
+        let c = side.connect(&setup)?;
+        let depth = c.qp.granted.max_send_wr as usize;
+        assert!(depth >= asked as usize);
+        for _ in 0..2 {
+            let requests = empty_writes(&c, depth + 1);
+            assert_eq!(c.qp.post(&requests), Refusal::at(depth, ENOMEM));
+            assert_eq!(c.qp.post(&requests[depth..]), Refusal::at(0, ENOMEM));
+            c.all_complete(&requests[..depth]);
+        }
+    }
+    Ok(())
+}
+
+fn receive_queue_takes_its_depth_and_no_more() -> Outcome {
+    for asked in [1, 5, 64] {
+        let end = Endpoint::new(&Setup::default().depth(asked), None)?;
+        let depth = end.qp.granted.max_recv_wr as usize;
+        assert!(depth >= asked as usize);
+        let receives: Vec<_> = (0..=depth).map(|_| Receive::new(&[])).collect();
+        assert_eq!(end.qp.post_receives(&receives), Refusal::at(depth, ENOMEM));
+        end.qp.move_to(IBV_QPS_ERR)?;
+        end.all_flushed(&receives[..depth]);
+        end.all_flushed(&[end.receive(&[])]);
+    }
+    Ok(())
+}
+
+fn queues_run_past_index_65536(side: &Side) -> Outcome {
+    const BATCH: usize = 1000;
+    let c = side.connect(&Setup::default().depth(BATCH as u32))?;
+    for round in 0..67 {
+        let piece = [c.memory.sge(0, round)];
+        if side.active {
+            c.all_complete(&c.start_many(BATCH, |_| Request::new(Op::Send, &piece)));
+        } else {
+            c.all_receive(&c.receive_many(BATCH, &piece), round);
+        }
+    }
+    Ok(())
+}
+
+/// Requests that the QP cannot take.
+fn invalid_requests(c: &Connection) -> [Request; 6] {
+    let Capacity {
+        max_send_sge,
+        max_inline_data,
+        ..
+    } = c.qp.granted;
+    let send = |lengths: &[usize]| {
+        let list: Vec<_> = lengths.iter().map(|&n| c.memory.sge(0, n)).collect();
+        Request::new(Op::Send, &list)
+    };
+    [
+        send(&vec![1; max_send_sge as usize + 1]),
+        send(&[max_inline_data as usize + 1]).with(IBV_SEND_INLINE),
+        send(&[max_inline_data as usize, 1]).with(IBV_SEND_INLINE),
+        // In 32 bits these add up to 1.
+        send(&[0xffff_ffff, 2]).with(IBV_SEND_INLINE),
+        send(&[0xffff_ffff, 2]),
+        // One byte more than a message can have.
+        send(&[1 << 31, 1]),
+    ]
+}
+
+fn refusal_posts_only_the_requests_before_it(side: &Side) -> Outcome {
+    let c = side.connect(&Setup::default())?;
+    let inline_read = Request::new(Op::Read(c.remote), &[c.memory.sge(0, 8)]).with(IBV_SEND_INLINE);
+    for invalid in invalid_requests(&c).into_iter().chain([inline_read]) {
+        let mut requests = empty_writes(&c, 3);
+        requests[1] = invalid;
+        assert_eq!(c.qp.post(&requests), Refusal::at(1, EINVAL));
+        c.completes(&requests[0]);
+    }
+    c.exchange_greetings();
+    Ok(())
+}
+
+fn refused_batch_posts_nothing(side: &Side) -> Outcome {
+    let c = side.connect(&Setup::with(|s| s.extended = true))?;
+    let refusal = |requests: &[Request]| c.qp.post(requests).map_err(|refusal| refusal.errno);
+    for invalid in invalid_requests(&c) {
+        let mut requests = empty_writes(&c, 3);
+        requests[1] = invalid;
+        assert_eq!(refusal(&requests), Err(EINVAL));
+    }
+    let depth = c.qp.granted.max_send_wr as usize;
+    let requests = empty_writes(&c, depth + 1);
+    assert_eq!(refusal(&requests), Err(ENOMEM));
+    c.qp.post(&requests[1..])?;
+    c.all_complete(&requests[1..]);
+    Ok(())
+}
+
+fn aborted_batch_posts_nothing(side: &Side) -> Outcome {
+    let c = side.connect(&Setup::with(|s| s.extended = true))?;
+    let send = || Request::new(Op::Send, &[c.memory.sge(0, 1)]);
+    c.qp.post_and_abort(&[send(), send()]);
+    c.exchange_greetings();
+    Ok(())
+}
+
+fn receive_with_too_many_pieces_is_refused() -> Outcome {
+    let end = Endpoint::new(&Setup::default(), None)?;
+    let most = end.qp.granted.max_recv_sge as usize;
+    let receives = [most, most + 1, 1].map(|n| Receive::new(&vec![end.memory.sge(0, 1); n]));
+    assert_eq!(end.qp.post_receives(&receives), Refusal::at(1, EINVAL));
+    end.qp.move_to(IBV_QPS_ERR)?;
+    end.all_flushed(&receives[..1]);
+    end.all_flushed(&[end.receive(&[])]);
+    Ok(())
+}
+
+fn send_before_connecting_is_refused() -> Outcome {
+    let end = Endpoint::new(&Setup::default(), None)?;
+    let requests = [Request::new(Op::Send, &[])];
+    assert_eq!(end.qp.post(&requests), Refusal::at(0, EINVAL));
+    end.qp.move_to(IBV_QPS_ERR)?;
+    end.ends_with(&end.start(Op::Send, &[]), IBV_WC_WR_FLUSH_ERR);
+    Ok(())
+}

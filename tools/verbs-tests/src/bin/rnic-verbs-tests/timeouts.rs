@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Waits that the adapter gives up.
+
+use crate::{faults, pairing::paired, prelude::*};
+
+tests! {
+    both: [
+        send_that_never_finds_a_receive_ends_the_connection,
+        paired_send_without_a_receive_runs_out_of_retries,
+        paired_qp_that_nobody_answers_runs_out_of_retries,
+    ],
+    alone: [],
+}
+
+fn send_that_never_finds_a_receive_ends_the_connection(side: &Side) -> Outcome {
+    let (other, c) = (
+        side.connect(&Setup::default())?,
+        side.connect(&Setup::default())?,
+    );
+    let request = side
+        .active
+        .then(|| c.start(Op::Send, &[c.memory.sge(0, 8)]));
+    other.exchange_greetings();
+    if let Some(request) = request {
+        c.peer_refuses(&request, IBV_WC_REM_OP_ERR);
+    }
+    faults::aftermath(&c);
+    other.exchange_greetings();
+    Ok(())
+}
+
+fn paired_send_without_a_receive_runs_out_of_retries(side: &Side) -> Outcome {
+    for retries in [0, 2] {
+        let c = paired(side, |pairing| {
+            (pairing.rnr_retries, pairing.rnr_timer) = (retries, 1)
+        })?;
+        if side.active {
+            let send = c.start(Op::Send, &[]);
+            c.peer_refuses(&send, IBV_WC_RNR_RETRY_EXC_ERR);
+            until("the error state", || {
+                (c.qp.state() == IBV_QPS_ERR).then_some(())
+            });
+        }
+    }
+    Ok(())
+}
+
+/// The cases share one test so that their timers run together.
+fn paired_qp_that_nobody_answers_runs_out_of_retries(side: &Side) -> Outcome {
+    let impatient = |pairing| Pairing {
+        timeout: 8,
+        retries: 1,
+        ..pairing
+    };
+    let meet = || side.meet(&Setup::default());
+    let (owner, named) = meet()?;
+    let (intruder, _) = meet()?;
+    let (lonely, absent) = meet()?;
+    let (bereft, late) = meet()?;
+
+    bereft.pair(impatient(late))?;
+    bereft.exchange_greetings();
+    if !side.active {
+        bereft.qp.move_to(IBV_QPS_ERR)?;
+        owner.pair(named)?;
+    }
+    side.sync();
+    if side.active {
+        // One names a QP that has named another, and one a QP that stays in INIT.
+        intruder.pair(impatient(named))?;
+        lonely.pair(impatient(absent))?;
+        let started = [&intruder, &lonely, &bereft].map(|c| {
+            let read = |_| Request::new(Op::Read(owner.remote), &[c.memory.sge(0, 8)]);
+            (c, c.start_many(2, read))
+        });
+        for (c, requests) in started {
+            c.ends_with(&requests[0], IBV_WC_RETRY_EXC_ERR);
+            c.ends_with(&requests[1], IBV_WC_WR_FLUSH_ERR);
+            assert_eq!(c.qp.state(), IBV_QPS_ERR);
+        }
+        owner.pair(named)?;
+    }
+    owner.exchange_greetings();
+    Ok(())
+}
