@@ -1,0 +1,106 @@
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+# shellcheck shell=bash
+#
+# Runs packaged programs as a server and a client, and checks what both print.
+
+# shellcheck source=tools/tests/lib.sh
+source /opt/rnic/src/tools/tests/lib.sh
+
+# The server runs on this node. With two nodes the other is the client; a suite may change sides.
+SERVER_NODE=0
+# Where the server is. Empty means its node's IPv4 address.
+SERVER_ADDRESS=
+# Each pair gets a port of its own.
+PORT=18600
+
+server_address() { echo "${SERVER_ADDRESS:-$(peer "$SERVER_NODE")}"; }
+
+# Whether the server listens yet, on a plain socket or through rdma_cm.
+listens_tcp() {
+	local pattern
+	printf -v pattern ':%04X [0:]+ 0A ' "$PORT"
+	[[ $(</proc/net/tcp)$(</proc/net/tcp6) =~ $pattern ]]
+}
+listens_cm() { [[ $(rdma resource show cm_id state LISTEN) == *":$PORT "* ]]; }
+
+_started() { "listens_$1" || [[ ! -e /proc/$2 ]]; }
+
+# _side LABEL STATUS PATTERN FILE: shows one side's output, and judges it.
+_side() {
+	local output
+	output=$(<"$4")
+	printf '%s, status %s:\n%s\n' "$1" "$2" "$output"
+	(($2 == 0)) || return
+	[[ $output =~ $3 ]] || ! echo "no match of '$3'"
+}
+
+_pair() {
+	local listener=$1 served=$2 answered=$3 server=() pid='' status=0 failed=0
+	shift 3
+	while [[ $1 != -- ]]; do server+=("$1") && shift; done
+	shift
+
+	if ((RNIC_NODE == SERVER_NODE)); then
+		timeout 120 "${server[@]}" &>"$SCRATCH/server" &
+		pid=$!
+		retry 60 _started "$listener" $pid || echo 'the server does not listen'
+	fi
+	((NODES == 1)) || barrier "$PORT"
+	if ((NODES == 1 || RNIC_NODE != SERVER_NODE)); then
+		timeout 90 "$@" &>"$SCRATCH/client" || status=$?
+		_side client $status "$answered" "$SCRATCH/client" || failed=1
+		((status == 0)) || [[ -z $pid ]] || kill "$pid" 2>/dev/null
+	fi
+	if [[ $pid ]]; then
+		wait "$pid"
+		_side server $? "$served" "$SCRATCH/server" || failed=1
+	fi
+	return $failed
+}
+
+# pair NAME tcp|cm SERVER-PATTERN CLIENT-PATTERN SERVER... -- CLIENT...
+# Both commands must use $PORT, succeed and print their pattern. Every node must call it.
+pair() {
+	check "$1" _pair "${@:2}"
+	PORT=$((PORT + 1))
+}
+
+# twins NAME tcp|cm SERVER-PATTERN CLIENT-PATTERN COMMAND...: the client only adds the address.
+twins() { pair "$@" -- "${@:5}" "$(server_address)"; }
+
+# perftest PROGRAM SIZE [OPTION...]: the report must have a row for SIZE with a result above zero.
+perftest() {
+	local iterations=50 listener=tcp size=(-s "$2")
+	[[ " ${*:3} " != *' -R '* ]] || listener=cm
+	[[ $1 != ib_atomic_* ]] || size=()
+	local row="#bytes.*[[:space:]]$2 +$iterations +[0-9.]+[[:space:]]+[0-9.]*[1-9]" served
+	# These servers take no part, and report nothing.
+	[[ $1 == ib_@(read|atomic)_lat ]] && served='remote address' || served=$row
+	twins "$*" $listener "$served" "$row" \
+		"$1" -d "$RNIC_DEV" -F -p "$PORT" -n $iterations "${size[@]}" "${@:3}"
+}
+
+# pingpong PROGRAM [OPTION...]: 100 exchanges of 4 KiB, whose data the server checks.
+pingpong() {
+	local report=$'\n819200 bytes in [^\n]*\n100 iters in [^\n]*'
+	[[ " $* " != *' -t '* ]] ||
+		report+=$'\nMax receive completion clock cycles = [1-9][0-9]*\nMin[^\n]*\nAverage[^\n]*'
+	# Bad data is only reported, after the figures.
+	twins "$*" tcp "$report\$" "$report\$" "$@" -d "$RNIC_DEV" -g 0 -p "$PORT" -n 100 -c
+}
+
+# The programs that exchange a GID and a QP number themselves, as on InfiniBand.
+without_rdma_cm() {
+	pingpong ibv_rc_pingpong
+	pingpong ibv_rc_pingpong -e
+	pingpong ibv_rc_pingpong -N
+	pingpong ibv_rc_pingpong -t
+	pingpong ibv_srq_pingpong
+	local operation
+	for operation in send write read; do
+		perftest "ib_${operation}_bw" 65536
+		perftest "ib_${operation}_lat" 64
+	done
+	perftest ib_atomic_bw 8 -A FETCH_AND_ADD
+	perftest ib_atomic_lat 8 -A CMP_AND_SWAP
+}

@@ -1,0 +1,10 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+# lab: --nodes rnic,rnic
+#
+# Unmodified programs that connect without rdma_cm, between two guests.
+
+# shellcheck source=tools/tests/programs/pair.sh
+source /opt/rnic/src/tools/tests/programs/pair.sh
+
+without_rdma_cm
