@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The tests.
+
+/// Lists a file's tests as `TESTS`, under their own names.
+macro_rules! tests {
+    ($group:literal: $($test:ident),* $(,)?) => {
+        pub(super) const TESTS: &[super::Case] =
+            &[$((concat!($group, "::", stringify!($test)), $test)),*];
+    };
+}
+
+mod flushing;
+mod keys;
+mod lengths;
+mod limits;
+mod notification;
+mod posting;
+mod regions;
+mod srq;
+
+/// What every file of tests uses.
+mod prelude {
+    pub(super) use crate::{
+        check::*,
+        rdma::{c::*, *},
+        test::*,
+    };
+    pub(super) use kernel::prelude::*;
+}
+
+type Case = (
+    &'static str,
+    fn(&crate::test::Test<'_>) -> crate::check::Check,
+);
+
+const ALL: &[&[Case]] = &[
+    limits::TESTS,
+    lengths::TESTS,
+    posting::TESTS,
+    regions::TESTS,
+    keys::TESTS,
+    notification::TESTS,
+    flushing::TESTS,
+    srq::TESTS,
+];
+
+pub(crate) fn starting_with(prefix: &str) -> impl Iterator<Item = &'static Case> + '_ {
+    ALL.iter()
+        .copied()
+        .flatten()
+        .filter(move |(name, _)| name.starts_with(prefix))
+}
