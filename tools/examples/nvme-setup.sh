@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+# shellcheck shell=bash
+#
+# NVMe over RDMA, as functions to source in a guest. They expect `set -e`, and work on any RDMA
+# device.
+
+NVME_SUBSYSTEM=nqn.2014-08.org.example:ram
+NVME_HOST=(--hostnqn "nqn.2014-08.org.example:node$RNIC_NODE"
+	--hostid "00000000-0000-4000-8000-00000000000$((RNIC_NODE + 1))")
+nvmet=/sys/kernel/config/nvmet
+
+# nvme_export ADDRESS [MIB]: serves a RAM disk at this node's IPv4 ADDRESS.
+nvme_export() {
+	local subsystem=$nvmet/subsystems/$NVME_SUBSYSTEM port=$nvmet/ports/1
+	modprobe brd rd_nr=1 rd_size=$((${2:-64} * 1024))
+	modprobe nvmet-rdma
+	mkdir "$subsystem" "$subsystem/namespaces/1" "$port"
+	echo 1 >"$subsystem/attr_allow_any_host"
+	echo /dev/ram0 >"$subsystem/namespaces/1/device_path"
+	echo 1 >"$subsystem/namespaces/1/enable"
+	echo rdma >"$port/addr_trtype"
+	echo ipv4 >"$port/addr_adrfam"
+	echo "$1" >"$port/addr_traddr"
+	echo 4420 >"$port/addr_trsvcid"
+	nvme_open_port
+}
+
+nvme_open_port() { ln -s "$nvmet/subsystems/$NVME_SUBSYSTEM" "$nvmet/ports/1/subsystems"; }
+
+# Stops listening, and drops every connection.
+nvme_close_port() { rm "$nvmet/ports/1/subsystems/$NVME_SUBSYSTEM"; }
+
+# nvme_await WHAT COMMAND...: repeats COMMAND until it succeeds, for a minute at most.
+nvme_await() {
+	local deadline=$((SECONDS + 60))
+	until "${@:2}"; do
+		if ((SECONDS > deadline)); then
+			echo "gave up waiting for $1" >&2
+			return 1
+		fi
+		sleep 0.2
+	done
+}
+
+# nvme_discover ADDRESS: lists what the target offers, once it is up.
+nvme_discover() {
+	modprobe nvme-rdma
+	nvme_await "a target at $1" nvme discover "${NVME_HOST[@]}" --transport rdma --traddr "$1"
+}
+
+# nvme_connect ADDRESS [OPTION...]: sets NVME_CONTROLLER and NVME_DISK, such as nvme0 and nvme0n1.
+# The options are those of `nvme connect`.
+nvme_connect() {
+	modprobe nvme-rdma
+	nvme connect "${NVME_HOST[@]}" --transport rdma --traddr "$1" --nqn "$NVME_SUBSYSTEM" "${@:2}"
+	nvme_await 'the disk' nvme_find_disk
+}
+
+# shellcheck disable=SC2034 # The caller uses them.
+nvme_find_disk() {
+	local folder disks controllers
+	for folder in /sys/class/nvme-subsystem/*; do
+		disks=("$folder"/nvme*n1) controllers=("$folder"/nvme*/cntlid)
+		NVME_DISK=${disks[0]##*/}
+		NVME_CONTROLLER=${controllers[0]%/cntlid}
+		NVME_CONTROLLER=${NVME_CONTROLLER##*/}
+		[[ $(<"$folder/subsysnqn") == "$NVME_SUBSYSTEM" && -b /dev/$NVME_DISK ]] && return
+	done 2>/dev/null
+}
+
+nvme_disconnect() { nvme disconnect --nqn "$NVME_SUBSYSTEM"; }
