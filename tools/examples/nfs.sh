@@ -15,12 +15,15 @@ modprobe rpcrdma
 if ((RNIC_NODE == server)); then
 	modprobe nfsd
 	mount -t nfsd nfsd /proc/fs/nfsd
+	echo 1048576 >/proc/fs/nfsd/max_block_size
 	mount --mkdir -t tmpfs export /srv/export
 	exportfs -o rw,insecure,no_root_squash,fsid=0 '*:/srv/export'
+	# With its record of clients, the server knows that it need not wait for any to return.
+	mount --mkdir -t rpc_pipefs pipefs /run/rpc_pipefs
+	nfsdcld
 	rpc.mountd --no-nfs-version 3 >/dev/null 2>&1
-	rpc.nfsd --no-nfs-version 3 --rdma=20049 4
-	# A new server has no clients to wait for.
-	echo Y >/proc/fs/nfsd/v4_end_grace
+	for _ in {1..100}; do [[ -s /var/lib/nfs/nfsdcld/main.sqlite ]] || sleep 0.1; done
+	rpc.nfsd --no-nfs-version 3 --grace-time 10 --rdma=20049 4
 fi
 ((RNIC_NODE == (server + 1) % ${#nodes[@]})) || exit 0
 

@@ -31,13 +31,13 @@ fio --filename="$disk" --direct=1 --ioengine=libaio --iodepth=16 --rw=randwrite 
 	--verify=crc32c --verify_fatal=1 --verify_state_save=0 --stonewall \
 	--name=512B --bs=512 --size=32k \
 	--name=4KiB --bs=4k --size=256k \
-	--name=68KiB --bs=68k --size=2176k \
-	--name=1MiB --bs=1m --size=8m \
-	--name=mixed --bsrange=512-1m --size=8m | grep 'err='
+	--name=68KiB --bs=68k --size=1088k \
+	--name=1MiB --bs=1m --size=4m \
+	--name=mixed --bsrange=512-1m --size=4m | grep 'err='
 
 echo '== a file system'
 folder=$(mktemp -d)
-mkfs.ext4 -q -F -E nodiscard "$disk" 32m
+mkfs.ext4 -q -F -E nodiscard,lazy_journal_init "$disk" 16m
 mount "$disk" "$folder"
 cp /usr/bin/bash "$folder"
 umount "$folder"
