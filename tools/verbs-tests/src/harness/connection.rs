@@ -2,7 +2,7 @@
 
 //! The two ways to connect: through rdma_cm, and by naming the peer's GID and QP number.
 
-use super::{Endpoint, Link, Outcome, Setup, Side};
+use super::{Endpoint, Link, Outcome, Setup, Side, FAILING};
 use crate::verbs::{sys::*, *};
 use std::{net::IpAddr, ops::Deref};
 
@@ -208,7 +208,7 @@ impl Deref for Connection<'_> {
 
 impl Drop for Connection<'_> {
     fn drop(&mut self) {
-        if self.checked {
+        if self.checked && !FAILING.get() {
             self.side.sync();
             self.assert_no_completion();
             self.side.sync();

@@ -18,13 +18,18 @@ pub use runner::{Body, Runner};
 pub use side::{Channel, Link, Side};
 
 use crate::verbs::{Errno, Refusal};
-use std::{fmt::Debug, io, panic::Location};
+use std::{cell::Cell, fmt::Debug, io, panic::Location};
 
 /// An error that a test did not expect, with the place of the `?` that met it.
 #[derive(Debug)]
 pub struct Failure(pub String);
 
 pub type Outcome<T = ()> = Result<T, Failure>;
+
+thread_local! {
+    /// Set when `?` ends a test, so that the checks in destructors do not hide the cause.
+    static FAILING: Cell<bool> = const { Cell::new(false) };
+}
 
 /// The errors that `?` turns into a [`Failure`].
 pub trait Cause: Debug {}
@@ -36,6 +41,7 @@ impl Cause for io::Error {}
 impl<E: Cause> From<E> for Failure {
     #[track_caller]
     fn from(error: E) -> Self {
+        FAILING.set(true);
         Self(format!("{}: {error:?}", Location::caller()))
     }
 }

@@ -106,7 +106,7 @@ fn qp_numbered(number: u32, setup: &Setup) -> Outcome<Endpoint> {
         }
         others.push(end);
     }
-    Err(Failure(format!("QP number {number} was not used again")))
+    panic!("QP number {number} was not used again")
 }
 
 fn destroying_a_qp_removes_only_its_completions(side: &Side) -> Outcome {
