@@ -5,7 +5,7 @@
 //! One call names an operation and the next gives its data. Neither can report an error, so the
 //! first is kept, and then nothing of the batch is posted.
 
-use crate::{context::Context, qp::Posting, Errno, Result};
+use crate::{context::Context, qp::Turn, Errno, Result};
 use rnic_wr::{
     codes::HeaderFlags,
     limits::MAX_INLINE,
@@ -15,16 +15,16 @@ use rnic_wr::{
 use std::iter;
 
 pub struct Batch<'a> {
-    posting: Posting<'a>,
+    turn: Turn<'a>,
     /// The request that waits for its data, with its `wr_id`.
     begun: Option<(u64, SendRequest)>,
     result: Result,
 }
 
 impl<'a> Batch<'a> {
-    pub fn new(posting: Posting<'a>) -> Self {
+    pub fn new(turn: Turn<'a>) -> Self {
         Self {
-            posting,
+            turn,
             begun: None,
             result: Ok(()),
         }
@@ -69,15 +69,17 @@ impl<'a> Batch<'a> {
     #[inline]
     pub fn complete(mut self, context: &Context) -> Result {
         self.finish_without_data();
-        match self.result {
-            Ok(()) => self.posting.submit(context),
-            Err(_) => self.posting.abort(),
+        let posting = self.turn.last_step();
+        let result = self.result.and(posting.admit());
+        match result {
+            Ok(()) => posting.submit(context),
+            Err(_) => posting.abort(),
         }
-        self.result
+        result
     }
 
     pub fn abort(self) {
-        self.posting.abort();
+        self.turn.last_step().abort();
     }
 
     #[inline]
@@ -93,8 +95,7 @@ impl<'a> Batch<'a> {
             return self.fail(Errno::INVALID);
         };
         request.header.flags |= flags;
-        if let Err(error) = self.posting.push_send(wr_id, request, list, |_| data) {
-            self.fail(error);
-        }
+        let pushed = self.turn.step().push_send(wr_id, request, list, |_| data);
+        self.result = self.result.and(pushed);
     }
 }

@@ -9,7 +9,8 @@
 //! [`ffi`] has the entry points that libibverbs calls, and [`sys`] the bindings and the mappings.
 //! The rest is safe code, which takes each kernel command that it needs as a closure.
 //!
-//! Lock order: an extended CQ's current entry, a CQ, one work queue or SRQ, the hint ring.
+//! Lock order: a CQ, then one work queue or SRQ. Two more locks are held while the program runs,
+//! before these: an extended CQ's current entry, and a QP's turn to make a batch.
 
 #![deny(unsafe_code)]
 

@@ -21,7 +21,7 @@ use rnic_wr::{
 };
 use std::{
     mem::replace,
-    sync::{Arc, MutexGuard},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 /// What a QP is made from.
@@ -36,6 +36,8 @@ pub struct Plan<'a> {
 pub struct Qp {
     queues: Arc<Queues>,
     attachments: [Attachment; 2],
+    /// Held throughout a batch.
+    turn: Mutex<()>,
     hint: Hint,
     /// The flags that every send has.
     flags: HeaderFlags,
@@ -66,6 +68,7 @@ impl Qp {
         Ok(Self {
             queues,
             attachments: [send, receive],
+            turn: Mutex::default(),
             hint: Hint::Qp(number),
             flags: HeaderFlags::SIGNALED.when(plan.signal_all),
             has_srq: plan.srq.is_some(),
@@ -98,7 +101,27 @@ impl Qp {
 
     #[inline]
     pub fn sends(&self) -> Posting<'_> {
-        let queue = lock(&self.queues.send);
+        loop {
+            let queue = lock(&self.queues.send);
+            if !queue.in_batch {
+                return self.sends_to(queue);
+            }
+            drop(queue);
+            drop(self.turn());
+        }
+    }
+
+    /// Waits until no other thread is making a batch.
+    #[inline]
+    pub fn turn(&self) -> Turn<'_> {
+        Turn {
+            qp: self,
+            _guard: lock(&self.turn),
+        }
+    }
+
+    #[inline]
+    fn sends_to<'a>(&'a self, queue: MutexGuard<'a, Queue>) -> Posting<'a> {
         Posting {
             accepts: queue.open && queue.work.state(&self.queues.memory) != QpState::IDLE,
             queue,
@@ -117,7 +140,32 @@ impl Qp {
     }
 }
 
-/// Requests on their way into a work queue, which stays locked until they are submitted.
+/// The sole right to post sends. The queue is locked only for each step, so that the holder may
+/// poll in between.
+pub struct Turn<'a> {
+    qp: &'a Qp,
+    _guard: MutexGuard<'a, ()>,
+}
+
+impl<'a> Turn<'a> {
+    /// For requests that stay pushed but not submitted.
+    #[inline]
+    pub fn step(&self) -> Posting<'a> {
+        let mut queue = lock(&self.qp.queues.send);
+        queue.in_batch = true;
+        self.qp.sends_to(queue)
+    }
+
+    /// For submitting or aborting them all.
+    #[inline]
+    pub fn last_step(self) -> Posting<'a> {
+        let mut posting = self.step();
+        posting.queue.in_batch = false;
+        posting
+    }
+}
+
+/// Requests on their way into a work queue, which is locked meanwhile.
 pub struct Posting<'a> {
     qp: &'a Qp,
     queue: MutexGuard<'a, Queue>,
@@ -125,6 +173,12 @@ pub struct Posting<'a> {
 }
 
 impl Posting<'_> {
+    /// Fails if the QP's state rules out posting.
+    #[inline]
+    pub fn admit(&self) -> Result {
+        Errno::INVALID.unless(self.accepts)
+    }
+
     /// If the request is inline, `data(i)` must be the bytes of piece `i`.
     #[inline]
     pub fn push_send<'a>(
@@ -134,7 +188,7 @@ impl Posting<'_> {
         list: impl List,
         data: impl Fn(usize) -> &'a [u8],
     ) -> Result {
-        Errno::INVALID.unless(self.accepts)?;
+        self.admit()?;
         request.header.flags |= self.qp.flags;
         let (work, memory) = (&mut self.queue.work, &self.qp.queues.memory);
         Ok(work.push_send(memory, wr_id, request, list, data)?)
@@ -142,7 +196,7 @@ impl Posting<'_> {
 
     #[inline]
     pub fn push_receive(&mut self, wr_id: u64, list: impl List) -> Result {
-        Errno::INVALID.unless(self.accepts)?;
+        self.admit()?;
         let memory = &self.qp.queues.memory;
         Ok(self.queue.work.push_receive(memory, wr_id, list)?)
     }

@@ -14,6 +14,8 @@ pub struct Queue {
     pub work: WorkQueue<Box<[Shadow]>>,
     /// Whether requests may be posted.
     pub open: bool,
+    /// Whether the requests that are pushed but not submitted belong to an unfinished batch.
+    pub in_batch: bool,
 }
 
 impl Queue {
@@ -21,6 +23,7 @@ impl Queue {
         Ok(Mutex::new(Self {
             work: WorkQueue::new(shape, per_slot(&shape.ring)?),
             open: true,
+            in_batch: false,
         }))
     }
 }

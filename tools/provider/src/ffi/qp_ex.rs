@@ -1,9 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! Extended QPs: `ibv_wr_start` and its kin.
-//!
-//! The send queue is locked throughout a batch, so the thread that makes one must not poll the
-//! QP's send CQ before it is complete.
 
 use super::{array, code, device, post, qp};
 use crate::{
@@ -77,10 +74,10 @@ pub unsafe fn extend(outer: *mut c::verbs_qp) {
 }
 
 unsafe extern "C" fn start(qp: *mut ibv_qp_ex) {
-    // SAFETY: The verbs contract: the QP outlives the batch, which holds its send queue's lock.
+    // SAFETY: The verbs contract: the QP outlives the batch, which holds its turn to post.
     unsafe {
         let state = qp::state(qp.cast());
-        state.batch.open(Batch::new(state.qp.sends()));
+        state.batch.open(Batch::new(state.qp.turn()));
     }
 }
 
