@@ -2,7 +2,12 @@
 
 //! The command line.
 
-use std::{ffi::OsString, fs::File, path::PathBuf};
+use std::{
+    ffi::OsString,
+    fs::File,
+    io::{self, IsTerminal},
+    path::PathBuf,
+};
 
 use anyhow::{ensure, Context, Result};
 use clap::{value_parser, Args, Parser, Subcommand};
@@ -100,7 +105,16 @@ impl Action {
         if let Some(share) = &self.place().share {
             ensure!(share.is_dir(), "--share: {} is no folder", share.display());
         }
-        if !matches!(self, Self::Exec { .. }) {
+        if let Self::Shell { .. } = self {
+            ensure!(
+                io::stdin().is_terminal(),
+                "`shell` needs a terminal; `run` does not"
+            );
+        }
+        if let Self::Run { lab, .. } | Self::Shell { lab } = self {
+            if let Some(path) = &lab.pcap {
+                File::create(path).with_context(|| format!("--pcap: {}", path.display()))?;
+            }
             let tun = File::options().read(true).write(true).open("/dev/net/tun");
             tun.context("the guests' network needs /dev/net/tun")?;
         }

@@ -183,12 +183,15 @@ impl Guest {
         if let Ok(cause) = fs::read_to_string(self.folder.join("failed")) {
             bail!("{node} did not come up: {}", cause.trim());
         }
-        for (name, daemon) in [("QEMU", &mut self.qemu), ("the model", &mut self.model)] {
-            if let Some(status) = daemon.as_mut().map(Daemon::ended).transpose()?.flatten() {
-                bail!("{node}: {name} ended ({status})");
+        let ended = |daemon: &mut Option<Daemon>| daemon.as_mut().map_or(Ok(None), Daemon::ended);
+        // Either may end because the other has.
+        match (ended(&mut self.model)?, ended(&mut self.qemu)?) {
+            (None, None) => Ok(()),
+            (Some(model), qemu) if qemu.is_none() || !model.success() => {
+                bail!("{node}: the model ended ({model})")
             }
+            (_, qemu) => bail!("{node}: QEMU ended ({})", qemu.unwrap_or_default()),
         }
-        Ok(())
     }
 
     pub fn show_logs(&self) {

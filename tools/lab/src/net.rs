@@ -14,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{ensure, Result};
 
 use crate::{
     node::{Kind, Node, Nodes, RANGES},
@@ -86,7 +86,7 @@ impl Capture {
     const LOG: &str = "/run/capture.log";
 
     pub fn start(root: &Root, path: &Path) -> Result<Self> {
-        let file = File::create(path).with_context(|| format!("--pcap: {}", path.display()))?;
+        let file = File::create(path)?;
         let mut dumpcap = root.command("dumpcap");
         // Room for bursts: 64 MiB in the kernel for each device, and 256 MiB in the program.
         dumpcap.args(["-q", "-B", "64", "-C", "268435456", "-N", "1000000"]);

@@ -53,7 +53,19 @@ kill_model() {
 	ends_with 125 wait "$started"
 }
 
+# Types each line at a terminal once the shell has asked for it.
+use_shell() {
+	local line screen=$SCRATCH/screen prompts=0
+	prompted() { (($(grep -ac 'root@node' "$screen") > prompts)); }
+	: >"$screen"
+	for line; do
+		retry 300 prompted && echo "$line"
+		prompts=$((prompts + 1))
+	done | LAB=$LAB script -qefc '"$LAB" shell --nodes rxe --cpus 1 --timeout 120' "$screen"
+}
+
 refusals() {
+	check_fails 'a shell without a terminal' 'needs a terminal' "$LAB" shell </dev/null
 	check_fails 'an unknown option' "'--nodez'" "$LAB" run --nodez rnic -- true
 	check_fails 'an unknown kind of node' "'mlx5' is none of" lab --nodes rnic,mlx5 -- true
 	check_fails 'a missing folder' 'nowhere is no folder' lab --share "$SCRATCH/nowhere" -- true
@@ -127,5 +139,6 @@ bad_machines >"$SCRATCH/beside" &
 beside=$!
 passing_on
 bad_commands
+check_output 'the shell' '/dev/hvc0.*on rxe0' ends_with 5 use_shell tty 'echo on $RNIC_DEV' 'exit 5'
 wait "$beside"
 cat "$SCRATCH/beside"
