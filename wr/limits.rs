@@ -19,7 +19,8 @@ pub const MAX_ADDRESSES: usize = 64;
 
 /// Work requests in a send, receive or shared receive queue.
 pub const MAX_QUEUE_DEPTH: u32 = 16384;
-pub const MAX_CQ_DEPTH: u32 = 65536;
+/// libfabric makes CQs as deep as this.
+pub const MAX_CQ_DEPTH: u32 = 1 << 18;
 pub const MAX_SGES: u32 = 8;
 pub const MAX_INLINE: u32 = 448;
 /// IRD and ORD.
