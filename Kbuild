@@ -1,0 +1,26 @@
+# SPDX-License-Identifier: GPL-2.0
+
+obj-$(CONFIG_INFINIBAND_RNIC) += rnic.o
+rnic-y := rnic_main.o sys/helpers.o
+
+# Only Rust calls the helpers, so they need no prototypes.
+CFLAGS_sys/helpers.o := -Wno-missing-prototypes -Wno-missing-declarations
+
+# Just the flags that bear on layout: libclang does not know all of GCC's.
+rnic_bindgen_cflags = $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
+	-include $(srctree)/include/linux/compiler_types.h \
+	$(filter -D% -std=% -fms-% -funsigned-char -fshort-wchar, \
+		$(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS)) \
+	$(modname_flags) -DMODULE -D__BINDGEN__ -fno-builtin -w -Wp,-MMD,$(depfile)
+
+quiet_cmd_rnic_bindgen = BINDGEN $@
+      cmd_rnic_bindgen = $(BINDGEN) $< -o $@ \
+	$(shell grep -Ev '^$(pound)|^$$' $(src)/sys/bindgen_parameters) -- $(rnic_bindgen_cflags)
+
+targets += bindings_generated.rs
+export RNIC_BINDINGS := $(abspath $(obj))/bindings_generated.rs
+
+$(obj)/bindings_generated.rs: $(src)/sys/helpers.c $(src)/sys/bindgen_parameters FORCE
+	$(call if_changed_dep,rnic_bindgen)
+
+$(obj)/rnic_main.o: $(obj)/bindings_generated.rs

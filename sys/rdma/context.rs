@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! User contexts, the private data of user commands, and registers mapped into a process.
+
+use super::{
+    device::driver,
+    object::{errno, Object},
+    Driver,
+};
+use crate::sys::c;
+use core::{marker::PhantomData, ptr::NonNull};
+use kernel::{
+    error::to_result,
+    page::{PAGE_SHIFT, PAGE_SIZE},
+    pci,
+    prelude::*,
+    types::Opaque,
+};
+use zerocopy::Immutable;
+
+/// The driver's part of a command from user space.
+///
+/// # Invariants
+///
+/// Both pointers are valid for `'a`, in the task that gave the command.
+pub(crate) struct Udata<'a> {
+    raw: NonNull<c::ib_udata>,
+    pub(super) device: *mut c::ib_device,
+    _call: PhantomData<&'a ()>,
+}
+
+impl Udata<'_> {
+    /// Returns `None` for a kernel consumer's call.
+    ///
+    /// # Safety
+    ///
+    /// The arguments must be those of an operation that outlasts the result.
+    pub(super) unsafe fn new(device: *mut c::ib_device, raw: *mut c::ib_udata) -> Option<Self> {
+        Some(Self {
+            raw: NonNull::new(raw)?,
+            device,
+            _call: PhantomData,
+        })
+    }
+
+    /// Reads the request. One that is longer must end in zeros.
+    pub(crate) fn request<R: FromBytes>(&self) -> Result<R> {
+        let mut request = R::new_zeroed();
+        let (to, size) = ((&raw mut request).cast(), size_of::<R>());
+        // SAFETY: The udata is valid, and any `size` bytes make an `R`.
+        to_result(unsafe { c::_ib_copy_validate_udata_in(self.raw.as_ptr(), to, size, size) })?;
+        Ok(request)
+    }
+
+    /// Writes the response, cut or padded to the size that the process expects.
+    pub(crate) fn respond(&self, response: &(impl IntoBytes + Immutable)) -> Result {
+        let bytes = response.as_bytes();
+        // SAFETY: The udata is valid, and so are the bytes.
+        to_result(unsafe {
+            c::_ib_respond_udata(self.raw.as_ptr(), bytes.as_ptr().cast(), bytes.len())
+        })
+    }
+}
+
+/// A process is opening the device.
+pub(crate) struct NewContext<'a> {
+    pub(crate) user: Udata<'a>,
+    raw: *mut c::ib_ucontext,
+    mapping: core::cell::Cell<Option<Mapping>>,
+}
+
+#[repr(C)]
+struct Entry {
+    raw: Opaque<c::rdma_user_mmap_entry>,
+    pfn: c_ulong,
+}
+
+/// # Invariants
+///
+/// The pointer is to an inserted [`Entry`] of a context that outlives this.
+struct Mapping(*mut c::rdma_user_mmap_entry);
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: The entry is inserted. The core frees it once it is mapped no more.
+        unsafe { c::rdma_user_mmap_entry_remove(self.0) };
+    }
+}
+
+impl NewContext<'_> {
+    /// Lets the process map the page at `offset` in a BAR for as long as the context exists, and
+    /// returns the offset to give to `mmap`. A context has one such page.
+    pub(crate) fn expose(&self, device: &pci::Device, bar: u32, offset: u64) -> Result<u64> {
+        if offset % PAGE_SIZE as u64 != 0 || offset >= device.resource_len(bar)? {
+            return Err(EINVAL);
+        }
+        let pfn = ((device.resource_start(bar)? + offset) >> PAGE_SHIFT) as c_ulong;
+        let entry = KBox::new(
+            Entry {
+                raw: Opaque::zeroed(),
+                pfn,
+            },
+            GFP_KERNEL,
+        )?;
+        // SAFETY: The context is valid, and the entry does not move: on success it is leaked here
+        // and freed in `mmap_free`.
+        let raw = unsafe {
+            to_result(c::rdma_user_mmap_entry_insert(
+                self.raw,
+                entry.raw.get(),
+                PAGE_SIZE,
+            ))?;
+            KBox::into_raw(entry).cast::<c::rdma_user_mmap_entry>()
+        };
+        self.mapping.set(Some(Mapping(raw)));
+        // SAFETY: The entry has just been inserted.
+        Ok((unsafe { (*raw).start_pgoff } as u64) << PAGE_SHIFT)
+    }
+}
+
+type Context<T> = Object<c::ib_ucontext, (Option<Mapping>, <T as Driver>::Context)>;
+
+/// The context of a user command, or `None` for a kernel consumer's call.
+///
+/// # Safety
+///
+/// `udata` must be that of an operation of `T` that outlasts `'a`, other than `alloc_ucontext`.
+pub(super) unsafe fn of<'a, T: Driver>(udata: *mut c::ib_udata) -> Option<&'a T::Context> {
+    // SAFETY: A command runs in a context that has been set up.
+    NonNull::new(udata).map(|_| unsafe { &Context::<T>::get(c::rnic_udata_context(udata)).1 })
+}
+
+pub(super) fn install<T: Driver>(ops: &mut c::ib_device_ops) {
+    ops.size_ib_ucontext = Context::<T>::SIZE;
+    ops.alloc_ucontext = Some(alloc_ucontext::<T>);
+    ops.dealloc_ucontext = Some(dealloc_ucontext::<T>);
+    ops.disassociate_ucontext = Some(disassociate_ucontext);
+    ops.mmap = Some(mmap);
+    ops.mmap_free = Some(mmap_free);
+}
+
+unsafe extern "C" fn alloc_ucontext<T: Driver>(
+    raw: *mut c::ib_ucontext,
+    udata: *mut c::ib_udata,
+) -> c_int {
+    // SAFETY: The core passes a new context of this driver, and the command's udata.
+    errno(|| unsafe {
+        let user = Udata::new((*raw).device, udata).ok_or(EINVAL)?;
+        let request = NewContext {
+            user,
+            raw,
+            mapping: None.into(),
+        };
+        let context = driver::<T>((*raw).device).create_context(&request)?;
+        Context::<T>::set(raw, (request.mapping.take(), context));
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn dealloc_ucontext<T: Driver>(raw: *mut c::ib_ucontext) {
+    // SAFETY: The core is done with the context.
+    drop(unsafe { Context::<T>::take(raw) });
+}
+
+/// Its presence lets the core take a device from processes that have it open.
+extern "C" fn disassociate_ucontext(_: *mut c::ib_ucontext) {}
+
+unsafe extern "C" fn mmap(context: *mut c::ib_ucontext, vma: *mut c::vm_area_struct) -> c_int {
+    // SAFETY: The core passes a valid context and area. Every entry is the start of an `Entry`, and
+    // the lookup holds it until it is put.
+    unsafe {
+        let entry = c::rdma_user_mmap_entry_get(context, vma);
+        if entry.is_null() {
+            return EINVAL.to_errno();
+        }
+        let pfn = (*entry.cast::<Entry>()).pfn;
+        let protection = c::rnic_pgprot_noncached((*vma).vm_page_prot);
+        let result = c::rdma_user_mmap_io(context, vma, pfn, PAGE_SIZE, protection, entry);
+        c::rdma_user_mmap_entry_put(entry);
+        result
+    }
+}
+
+unsafe extern "C" fn mmap_free(entry: *mut c::rdma_user_mmap_entry) {
+    // SAFETY: `expose` leaked the box, and the core has dropped its last reference.
+    drop(unsafe { KBox::from_raw(entry.cast::<Entry>()) });
+}

@@ -1,0 +1,272 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Protection domains, regions and windows.
+
+use super::{
+    context,
+    device::driver,
+    object::{errno, Object},
+    Details, Driver, Udata, UserRange,
+};
+use crate::sys::c;
+use core::mem::MaybeUninit;
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
+
+/// Access flags.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Access(pub(super) u32);
+
+impl Access {
+    pub(crate) const LOCAL_WRITE: Self = Self(c::IB_ACCESS_LOCAL_WRITE as u32);
+    pub(crate) const REMOTE_WRITE: Self = Self(c::IB_ACCESS_REMOTE_WRITE as u32);
+    pub(crate) const REMOTE_READ: Self = Self(c::IB_ACCESS_REMOTE_READ as u32);
+    pub(crate) const REMOTE_ATOMIC: Self = Self(c::IB_ACCESS_REMOTE_ATOMIC as u32);
+    pub(crate) const BIND: Self = Self(c::IB_ACCESS_MW_BIND as u32);
+    pub(crate) const ZERO_BASED: Self = Self(c::IB_ZERO_BASED as u32);
+    pub(crate) const REMOTE: Self =
+        Self(Self::REMOTE_WRITE.0 | Self::REMOTE_READ.0 | Self::REMOTE_ATOMIC.0);
+    /// The flags for which memory is pinned writable.
+    pub(crate) const WRITING: Self =
+        Self(Self::LOCAL_WRITE.0 | Self::REMOTE_WRITE.0 | Self::REMOTE_ATOMIC.0 | Self::BIND.0);
+
+    /// Whether any of `flags` is set.
+    pub(crate) fn has(self, flags: Self) -> bool {
+        self.0 & flags.0 != 0
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum WindowType {
+    One,
+    Two,
+}
+
+/// What a re-registration asks for. What is `None` stays.
+pub(crate) struct MrChange<'a, Pd> {
+    pub(crate) pd: &'a Pd,
+    pub(crate) range: Option<UserRange>,
+    pub(crate) access: Option<Access>,
+}
+
+/// A memory region.
+pub(crate) trait MrOps: Send + Sync {
+    type Pd;
+
+    /// The key, both local and remote.
+    fn key(&self) -> u32;
+    /// Stores entry `index` of the page list for the next fast registration. For any context.
+    fn set_page(&self, index: u32, address: u64) -> Result;
+    /// Changes a process's region. The key stays.
+    fn reregister(&self, change: MrChange<'_, Self::Pd>, user: &Udata<'_>) -> Result;
+    fn describe(&self, details: &mut Details) -> Result;
+    /// Revokes the key before the region is dropped. After an error the region stays.
+    fn deregister(&self) -> Result;
+}
+
+pub(super) struct MrData<M> {
+    pub(super) mr: M,
+    /// The length of the page list last mapped.
+    pub(super) pages: Atomic<u32>,
+}
+
+pub(super) type Pd<T> = Object<c::ib_pd, <T as Driver>::Pd>;
+pub(super) type Mr<M> = Object<c::ib_mr, MrData<M>>;
+type Mw<T> = Object<c::ib_mw, <T as Driver>::Mw>;
+
+pub(super) fn install<T: Driver>(ops: &mut c::ib_device_ops) {
+    ops.size_ib_pd = Pd::<T>::SIZE;
+    ops.alloc_pd = Some(alloc_pd::<T>);
+    ops.dealloc_pd = Some(dealloc_pd::<T>);
+    ops.get_dma_mr = Some(get_dma_mr::<T>);
+    ops.reg_user_mr = Some(reg_user_mr::<T>);
+    ops.rereg_user_mr = Some(rereg_user_mr::<T>);
+    ops.alloc_mr = Some(alloc_mr::<T>);
+    ops.map_mr_sg = Some(map_mr_sg::<T::Mr>);
+    ops.dereg_mr = Some(dereg_mr::<T::Mr>);
+    ops.fill_res_mr_entry = Some(fill_res_mr_entry::<T::Mr>);
+    ops.size_ib_mw = Mw::<T>::SIZE;
+    ops.alloc_mw = Some(alloc_mw::<T>);
+    ops.dealloc_mw = Some(dealloc_mw::<T>);
+}
+
+unsafe extern "C" fn alloc_pd<T: Driver>(pd: *mut c::ib_pd, udata: *mut c::ib_udata) -> c_int {
+    // SAFETY: The core passes a new PD of this driver, and null or valid udata.
+    errno(|| unsafe {
+        to_result(c::rnic_no_udata_io(udata))?;
+        Pd::<T>::set(
+            pd,
+            driver::<T>((*pd).device).create_pd(context::of::<T>(udata))?,
+        );
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn dealloc_pd<T: Driver>(pd: *mut c::ib_pd, _: *mut c::ib_udata) -> c_int {
+    // SAFETY: The core is done with the PD.
+    drop(unsafe { Pd::<T>::take(pd) });
+    0
+}
+
+/// Allocates the region that `create` gives the data of. `dereg_mr` frees it.
+fn new_mr<M: MrOps>(create: impl FnOnce() -> Result<M>) -> *mut c::ib_mr {
+    let allocate = || {
+        let object = KBox::new(Mr::<M>::new(MaybeUninit::uninit()), GFP_KERNEL)?;
+        let mr = create()?;
+        let raw = KBox::into_raw(object).cast::<c::ib_mr>();
+        // SAFETY: `raw` is the start of an `Mr<M>` that nothing else knows of.
+        unsafe {
+            ((*raw).lkey, (*raw).rkey) = (mr.key(), mr.key());
+            Mr::set(
+                raw,
+                MrData {
+                    mr,
+                    pages: Atomic::new(0),
+                },
+            );
+        }
+        Ok(raw)
+    };
+    allocate().unwrap_or_else(Error::to_ptr)
+}
+
+unsafe extern "C" fn get_dma_mr<T: Driver>(pd: *mut c::ib_pd, access: c_int) -> *mut c::ib_mr {
+    // SAFETY: The core passes a PD of this driver.
+    new_mr(|| unsafe { driver::<T>((*pd).device) }.dma_mr(Access(access as u32)))
+}
+
+unsafe extern "C" fn reg_user_mr<T: Driver>(
+    pd: *mut c::ib_pd,
+    start: u64,
+    length: u64,
+    iova: u64,
+    access: c_int,
+    handle: *mut c::ib_dmah,
+    udata: *mut c::ib_udata,
+) -> *mut c::ib_mr {
+    // SAFETY: The core passes a PD of this driver, and null or valid udata.
+    new_mr(|| unsafe {
+        let device = (*pd).device;
+        let user = Udata::new(device, udata)
+            .filter(|_| handle.is_null())
+            .ok_or(EOPNOTSUPP)?;
+        to_result(c::rnic_no_udata_io(udata))?;
+        let range = UserRange {
+            start,
+            length,
+            iova,
+        };
+        driver::<T>(device).register_mr(Pd::<T>::get(pd), range, Access(access as u32), &user)
+    })
+}
+
+unsafe extern "C" fn rereg_user_mr<T: Driver>(
+    raw: *mut c::ib_mr,
+    flags: c_int,
+    start: u64,
+    length: u64,
+    iova: u64,
+    access: c_int,
+    pd: *mut c::ib_pd,
+    udata: *mut c::ib_udata,
+) -> *mut c::ib_mr {
+    let asked = |flag| flags as u32 & flag != 0;
+    // SAFETY: The core passes a region that it has locked and a PD of this driver, and valid udata.
+    let reregister = || unsafe {
+        let user = Udata::new((*raw).device, udata).ok_or(EINVAL)?;
+        let change = MrChange {
+            pd: Pd::<T>::get(pd),
+            range: asked(c::IB_MR_REREG_TRANS).then_some(UserRange {
+                start,
+                length,
+                iova,
+            }),
+            access: asked(c::IB_MR_REREG_ACCESS).then_some(Access(access as u32)),
+        };
+        Mr::<T::Mr>::get(raw).mr.reregister(change, &user)?;
+        // Null says that the region was changed in place.
+        Ok(core::ptr::null_mut())
+    };
+    reregister().unwrap_or_else(Error::to_ptr)
+}
+
+unsafe extern "C" fn alloc_mr<T: Driver>(
+    pd: *mut c::ib_pd,
+    kind: c::ib_mr_type,
+    pages: u32,
+) -> *mut c::ib_mr {
+    new_mr(|| match kind {
+        // SAFETY: The core passes a PD of this driver.
+        c::IB_MR_TYPE_MEM_REG => unsafe {
+            driver::<T>((*pd).device).allocate_mr(Pd::<T>::get(pd), pages)
+        },
+        _ => Err(EOPNOTSUPP),
+    })
+}
+
+unsafe extern "C" fn map_mr_sg<M: MrOps>(
+    raw: *mut c::ib_mr,
+    list: *mut c::scatterlist,
+    entries: c_int,
+    offset: *mut c_uint,
+) -> c_int {
+    // SAFETY: The core passes a region of this driver and a mapped list.
+    unsafe {
+        Mr::<M>::get(raw).pages.store(0, Relaxed);
+        c::ib_sg_to_pages(raw, list, entries, offset, Some(set_page::<M>))
+    }
+}
+
+unsafe extern "C" fn set_page<M: MrOps>(raw: *mut c::ib_mr, address: u64) -> c_int {
+    // SAFETY: This is the region that `map_mr_sg` passed on.
+    let data = unsafe { Mr::<M>::get(raw) };
+    let index = data.pages.load(Relaxed);
+    errno(|| {
+        data.mr
+            .set_page(index, address)
+            .map(|()| data.pages.store(index + 1, Relaxed))
+    })
+}
+
+unsafe extern "C" fn dereg_mr<M: MrOps>(raw: *mut c::ib_mr, _: *mut c::ib_udata) -> c_int {
+    // SAFETY: `new_mr` made the region, and the core is done with it if this succeeds.
+    errno(|| unsafe {
+        Mr::<M>::get(raw).mr.deregister()?;
+        drop(Mr::<M>::take(raw));
+        drop(KBox::from_raw(raw.cast::<Mr<M>>()));
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn fill_res_mr_entry<M: MrOps>(
+    message: *mut c::sk_buff,
+    raw: *mut c::ib_mr,
+) -> c_int {
+    // SAFETY: The core passes a message and holds the region.
+    unsafe { Details::fill(message, |details| Mr::<M>::get(raw).mr.describe(details)) }
+}
+
+unsafe extern "C" fn alloc_mw<T: Driver>(raw: *mut c::ib_mw, udata: *mut c::ib_udata) -> c_int {
+    // SAFETY: The core passes a new window in a PD of this driver, and null or valid udata.
+    errno(|| unsafe {
+        to_result(c::rnic_no_udata_io(udata))?;
+        let kind = if (*raw).type_ == c::IB_MW_TYPE_1 {
+            WindowType::One
+        } else {
+            WindowType::Two
+        };
+        let (window, key) = driver::<T>((*raw).device).create_mw(Pd::<T>::get((*raw).pd), kind)?;
+        (*raw).rkey = key;
+        Mw::<T>::set(raw, window);
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn dealloc_mw<T: Driver>(raw: *mut c::ib_mw) -> c_int {
+    // SAFETY: The core is done with the window.
+    drop(unsafe { Mw::<T>::take(raw) });
+    0
+}

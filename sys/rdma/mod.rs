@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! RDMA devices: `ib_core`, `ib_umem` and `iw_cm` for an iWARP driver with one port.
+//!
+//! A driver implements [`Driver`], which creates objects, and one trait for each kind of object.
+//! An object is destroyed by being dropped, unless its trait says otherwise. It calls its consumer
+//! through a handle, such as [`CqHandle`], that falls silent once the object is destroyed.
+//!
+//! Every method may sleep unless it says that it is for any context.
+//!
+//! # Safety
+//!
+//! The private `extern "C"` functions in these modules are only for `ib_core`, as the operation of
+//! the same name on a device that a [`Registration`] of the same driver made. Their safety comments
+//! rest on what the core then guarantees: that pointers are valid for the call, that objects were
+//! created by this driver, and that an object is not used during or after its destruction.
+
+#![allow(clippy::missing_safety_doc)]
+
+mod cm;
+mod context;
+mod cq;
+mod details;
+mod device;
+mod memory;
+mod object;
+mod qp;
+mod qp_attr;
+mod srq;
+mod umem;
+mod wr;
+
+pub(crate) use self::{
+    cm::*, context::*, cq::*, details::*, device::*, memory::*, qp::*, qp_attr::*, srq::*, umem::*,
+    wr::*,
+};
+
+use kernel::{prelude::*, sync::Arc};
+
+/// The plain structures and constants of `ib_verbs.h` that a driver fills in or reads.
+pub(crate) mod abi {
+    pub(crate) use crate::sys::c::{
+        ib_device_attr, ib_port_attr, ib_qp_cap, ib_sge, ib_srq_attr, IBK_LOCAL_DMA_LKEY,
+        IB_ATOMIC_HCA, IB_DEVICE_MEM_MGT_EXTENSIONS, IB_DEVICE_MEM_WINDOW,
+        IB_DEVICE_MEM_WINDOW_TYPE_2B, IB_DEVICE_SRQ_RESIZE, IB_PORT_ACTIVE,
+        IB_PORT_PHYS_STATE_LINK_UP, IB_SPEED_EDR, IB_WIDTH_4X,
+    };
+}
+
+/// An iWARP device.
+pub(crate) trait Driver: Send + Sync + Sized + 'static {
+    /// A process's use of the device.
+    type Context: Send + Sync;
+    type Pd: Send + Sync;
+    type Cq: CqOps;
+    type Qp: QpOps<Mr = Self::Mr>;
+    type Srq: SrqOps;
+    type Mr: MrOps<Pd = Self::Pd>;
+    type Mw: Send + Sync;
+    type Listener: Send;
+
+    /// The name of the device, with `%d` for its number.
+    const NAME: &'static CStr;
+    /// The version of the driver's part of the user ABI.
+    const ABI_VERSION: u32;
+    /// The names of the port's counters.
+    const COUNTERS: &'static [&'static CStr];
+
+    fn attributes(&self) -> abi::ib_device_attr;
+    /// Completes what the core has gathered from the network interface.
+    fn query_port(&self, attributes: &mut abi::ib_port_attr);
+    /// The port's one GID, which must not be zero.
+    fn gid(&self) -> [u8; 16];
+    /// Reads [`Self::COUNTERS`].
+    fn counters(&self, values: &mut [u64]) -> Result;
+
+    fn create_context(&self, request: &NewContext<'_>) -> Result<Self::Context>;
+    /// There is no context for a kernel consumer. A context outlives its PDs.
+    fn create_pd(&self, context: Option<&Self::Context>) -> Result<Self::Pd>;
+    fn create_cq(&self, request: NewCq<'_>) -> Result<Pin<KBox<Self::Cq>>>;
+    fn create_qp(
+        &self,
+        pd: &Self::Pd,
+        request: NewQp<'_, Self::Cq, Self::Srq>,
+    ) -> Result<Arc<Self::Qp>>;
+    fn create_srq(&self, pd: &Self::Pd, request: NewSrq<'_>) -> Result<Pin<KBox<Self::Srq>>>;
+
+    /// Registers a process's memory.
+    fn register_mr(
+        &self,
+        pd: &Self::Pd,
+        range: UserRange,
+        access: Access,
+        user: &Udata<'_>,
+    ) -> Result<Self::Mr>;
+    /// Creates a region for fast registrations of up to `pages` pages.
+    fn allocate_mr(&self, pd: &Self::Pd, pages: u32) -> Result<Self::Mr>;
+    /// Creates a region that covers all bus addresses.
+    fn dma_mr(&self, access: Access) -> Result<Self::Mr>;
+    /// Returns the window and its key.
+    fn create_mw(&self, pd: &Self::Pd, kind: WindowType) -> Result<(Self::Mw, u32)>;
+
+    /// Starts to connect. The result counts only if [`Outgoing::start`] was not called.
+    fn connect(&self, qp: &Self::Qp, attempt: Outgoing<'_>) -> Result;
+    /// Accepts a request. The result counts only if [`Incoming::establish`] was not called, and
+    /// [`Self::reject`] then follows.
+    fn accept(&self, qp: &Self::Qp, attempt: Incoming<'_>) -> Result;
+    /// Rejects the request that [`ListenId::request`] announced as `request`.
+    fn reject(&self, request: u32, private_data: &[u8]) -> Result;
+    fn listen(&self, id: ListenId, backlog: u32) -> Result<Self::Listener>;
+}

@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A process's memory, pinned and mapped for DMA.
+
+use super::{device::base, Access, Udata};
+use crate::sys::c;
+use core::{marker::PhantomData, ptr::NonNull};
+use kernel::{device, error::from_err_ptr, prelude::*, sync::aref::ARef};
+
+/// A range of a process's memory, and the address by which work requests know its first byte.
+#[derive(Clone, Copy)]
+pub(crate) struct UserRange {
+    pub(crate) start: u64,
+    pub(crate) length: u64,
+    pub(crate) iova: u64,
+}
+
+/// Pinned memory. It counts towards the process's `RLIMIT_MEMLOCK`.
+///
+/// # Invariants
+///
+/// `raw` is a pinned `ib_umem` that this owns, of the `ib_device` that `_device` keeps allocated.
+pub(crate) struct Umem {
+    raw: NonNull<c::ib_umem>,
+    page_size: u64,
+    _device: ARef<device::Device>,
+}
+
+// SAFETY: An `ib_umem` may be released by any task.
+unsafe impl Send for Umem {}
+// SAFETY: It does not change after `pin`.
+unsafe impl Sync for Umem {}
+
+impl Umem {
+    /// Pins `range`, in pages of the largest of `page_sizes` (a bit each) that fits it.
+    pub(crate) fn pin(
+        user: &Udata<'_>,
+        range: UserRange,
+        access: Access,
+        page_sizes: u64,
+    ) -> Result<Self> {
+        // SAFETY: The device of a `Udata` is valid, and the core checks the range.
+        let mut this = unsafe {
+            let raw = c::rnic_umem_get(
+                user.device,
+                range.start,
+                range.length as usize,
+                access.0 as c_int,
+            );
+            Self {
+                raw: NonNull::new(from_err_ptr(raw)?).ok_or(ENOMEM)?,
+                page_size: 0,
+                _device: device::Device::get_device(base(user.device)),
+            }
+        };
+        // SAFETY: The umem is valid, and not shared yet.
+        this.page_size = unsafe {
+            c::ib_umem_find_best_pgsz(this.raw.as_ptr(), page_sizes as c_ulong, range.iova)
+        } as u64;
+        if this.page_size == 0 {
+            return Err(EINVAL);
+        }
+        Ok(this)
+    }
+
+    fn raw(&self) -> &c::ib_umem {
+        // SAFETY: It is valid by the invariant, and does not change.
+        unsafe { self.raw.as_ref() }
+    }
+
+    pub(crate) fn range(&self) -> UserRange {
+        let raw = self.raw();
+        UserRange {
+            start: raw.address as u64,
+            length: raw.length as u64,
+            iova: raw.iova,
+        }
+    }
+
+    pub(crate) fn is_writable(&self) -> bool {
+        self.raw().writable() != 0
+    }
+
+    /// The first byte lies at `iova` modulo this size in the first page.
+    pub(crate) fn page_size(&self) -> u64 {
+        self.page_size
+    }
+
+    /// The bus addresses of the pages.
+    pub(crate) fn pages(&self) -> Pages<'_> {
+        let mut iter = c::ib_block_iter::default();
+        // SAFETY: The umem is valid, and the page size is the one found for it.
+        unsafe { c::rnic_umem_iter_start(&mut iter, self.raw.as_ptr(), self.page_size as c_ulong) };
+        Pages(iter, PhantomData)
+    }
+}
+
+impl Drop for Umem {
+    fn drop(&mut self) {
+        // SAFETY: This owns the umem, and its device is still allocated.
+        unsafe { c::ib_umem_release(self.raw.as_ptr()) };
+    }
+}
+
+/// The iterator of [`Umem::pages`].
+pub(crate) struct Pages<'a>(c::ib_block_iter, PhantomData<&'a Umem>);
+
+impl Iterator for Pages<'_> {
+    type Item = u64;
+
+    fn next(&mut self) -> Option<u64> {
+        // SAFETY: The iterator was started on a umem that is still borrowed.
+        unsafe {
+            let more = self.0.__sg_numblocks != 0 && c::rnic_umem_iter_next(&mut self.0);
+            more.then(|| c::rnic_umem_iter_address(&mut self.0))
+        }
+    }
+}
