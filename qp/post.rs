@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Posting to a kernel consumer's work queues.
+
+use crate::{
+    adapter::{Adapter, DmaMemory},
+    cq::Source,
+    mm::Mr,
+    sys::rdma::{abi::ib_sge, Extra, Operation, Receives, Remote, SendWr, Sends},
+    wr::{
+        codes::{HeaderFlags, QpState, WrType},
+        completion::{Completion, Shadow},
+        hint::Hint,
+        queue::{List, WorkQueue},
+        shape::QueueShape,
+        work::{Cqe, SendRequest, Sge},
+    },
+};
+use kernel::{
+    prelude::*,
+    sync::{new_spinlock_irq, Arc, SpinLockIrq},
+};
+
+pub(super) fn pieces(list: &[ib_sge]) -> impl List + '_ {
+    list.iter()
+        .map(|sge| Sge::new(sge.lkey, sge.addr, sge.length))
+}
+
+fn encode(wr: &SendWr<'_, Mr>, signal_all: bool) -> Result<SendRequest> {
+    let flags = HeaderFlags::SIGNALED.when(signal_all || wr.is_signalled())
+        | HeaderFlags::READ_FENCE.when(wr.is_fenced())
+        | HeaderFlags::INLINE.when(wr.is_inline());
+    let local = |kind| SendRequest::new(kind, flags);
+    let keyed = |kind, key: u32| SendRequest {
+        stag: key.into(),
+        ..local(kind)
+    };
+    let remote = |kind, to: Remote| SendRequest {
+        address: to.address.into(),
+        ..keyed(kind, to.key)
+    };
+    let with_immediate = |mut request: SendRequest, immediate| {
+        request.header.flags |= HeaderFlags::SOLICITED.when(wr.is_solicited());
+        SendRequest {
+            immediate,
+            ..request
+        }
+    };
+
+    Ok(match wr.operation {
+        Operation::Send(Extra::None) => local(WrType::send(wr.is_solicited(), false)),
+        Operation::Send(Extra::Invalidate(key)) => {
+            keyed(WrType::send(wr.is_solicited(), true), key)
+        }
+        Operation::Send(Extra::Immediate(data)) => with_immediate(local(WrType::SEND_IMM), data),
+        Operation::Write(to, None) => remote(WrType::RDMA_WRITE, to),
+        Operation::Write(to, Some(data)) => {
+            with_immediate(remote(WrType::RDMA_WRITE_IMM, to), data)
+        }
+        Operation::Read(from) => remote(WrType::RDMA_READ, from),
+        Operation::ReadInvalidate(from) => remote(WrType::RDMA_READ_INV, from),
+        Operation::FetchAdd { target, add } => SendRequest {
+            operand: add.into(),
+            ..remote(WrType::FETCH_ADD, target)
+        },
+        Operation::CompareSwap {
+            target,
+            compare,
+            swap,
+        } => SendRequest {
+            operand: swap.into(),
+            argument: compare.into(),
+            ..remote(WrType::COMPARE_SWAP, target)
+        },
+        Operation::Invalidate(key) => keyed(WrType::STAG_INVALIDATE, key),
+        Operation::Register(ref registration) => {
+            let Mr::Fast(region) = registration.mr else {
+                return Err(EINVAL);
+            };
+            let mut request = local(WrType::NSMR_FASTREG);
+            region.encode(registration, &mut request)?;
+            request
+        }
+    })
+}
+
+/// Makes sure that what was just submitted will complete, by the adapter or without it.
+pub(super) fn announce(adapter: &Adapter, hint: Hint, asked: bool) {
+    // Submitting ended in a barrier, so either this sees the halt or the halt sees the requests.
+    if adapter.is_halted() {
+        adapter.repeat_loss();
+    } else if asked {
+        adapter.hint(hint);
+    }
+}
+
+/// A send or receive queue.
+#[pin_data]
+pub(super) struct Queue {
+    memory: Arc<DmaMemory>,
+    #[pin]
+    requests: SpinLockIrq<WorkQueue<KVVec<Shadow>>>,
+}
+
+impl Queue {
+    pub(super) fn new(shape: QueueShape, memory: &Arc<DmaMemory>) -> Result<Arc<Self>> {
+        let shadows = KVVec::from_elem(Shadow::default(), shape.ring.depth() as usize, GFP_KERNEL)?;
+        let init = pin_init!(Self {
+            memory: memory.clone(),
+            requests <- new_spinlock_irq!(WorkQueue::new(shape, shadows)),
+        });
+        Arc::pin_init(init, GFP_KERNEL)
+    }
+
+    /// Submits what `push` adds, even if it then fails.
+    fn post(
+        &self,
+        adapter: &Adapter,
+        qp: u32,
+        push: impl FnOnce(&mut WorkQueue<KVVec<Shadow>>) -> Result,
+    ) -> Result {
+        let mut requests = self.requests.lock();
+        let result = push(&mut requests);
+        let asked = requests.submit(&*self.memory);
+        drop(requests);
+        announce(adapter, Hint::Qp(qp), asked);
+        result
+    }
+
+    pub(super) fn post_sends(
+        &self,
+        adapter: &Adapter,
+        qp: u32,
+        signal_all: bool,
+        chain: &mut Sends<'_, Mr>,
+    ) -> Result {
+        let memory = &*self.memory;
+        self.post(adapter, qp, |queue| {
+            if queue.state(memory) == QpState::IDLE && !adapter.is_halted() {
+                return Err(EINVAL);
+            }
+            chain.try_each(|wr| {
+                let request = encode(wr, signal_all)?;
+                Ok(
+                    queue.push_send(memory, wr.id, request, pieces(wr.list), |i| {
+                        wr.inline_data(i)
+                    })?,
+                )
+            })
+        })
+    }
+
+    pub(super) fn post_receives(
+        &self,
+        adapter: &Adapter,
+        qp: u32,
+        chain: &mut Receives<'_>,
+    ) -> Result {
+        self.post(adapter, qp, |queue| {
+            chain.try_each(|id, list| Ok(queue.push_receive(&*self.memory, id, pieces(list))?))
+        })
+    }
+}
+
+impl Source for Queue {
+    fn complete(&self, cqe: &Cqe) -> Option<Completion> {
+        self.requests.lock().complete(cqe)
+    }
+
+    fn flush(&self) -> Option<Completion> {
+        self.requests.lock().flush()
+    }
+
+    fn has_outstanding(&self) -> bool {
+        self.requests.lock().outstanding() > 0
+    }
+
+    fn discard(&self) {
+        self.requests.lock().discard();
+    }
+}
