@@ -1,0 +1,34 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What the user chooses about an adapter.
+
+use ipnet::IpNet;
+use std::path::PathBuf;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// That of the guest's network interface with which the driver is to pair.
+    pub mac: [u8; 6],
+    /// What the guest may bind and reach. If it is empty, no network socket is opened.
+    pub nets: Vec<IpNet>,
+    pub flash: Option<PathBuf>,
+    /// Ask peers for MPA's CRC.
+    pub crc: bool,
+    /// A message that finds no receive waits for one, rather than ending its connection.
+    pub receive_wait: bool,
+    pub interface_version: u32,
+}
+
+impl Config {
+    /// An adapter with the local link only.
+    pub fn new(mac: [u8; 6]) -> Self {
+        Self {
+            mac,
+            nets: Vec::new(),
+            flash: None,
+            crc: false,
+            receive_wait: true,
+            interface_version: rnic_wr::regs::IVN,
+        }
+    }
+}
