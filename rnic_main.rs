@@ -54,11 +54,17 @@ impl pci::Driver for RnicDriver {
         _info: Option<&'bound Self::IdInfo>,
     ) -> impl PinInit<Self::Data<'bound>, Error> + 'bound {
         let module = kernel::module::this_module::<RnicModule>();
+        let timeout = module_parameters::command_timeout_ms.value().max(100);
         let changed = Trigger::new()?;
 
         let binding = Binding::new(pdev)?;
         let vectors = Vectors::new(pdev)?;
-        let adapter = Adapter::new(binding.function(), vectors.completions(), changed.clone())?;
+        let adapter = Adapter::new(
+            binding.function(),
+            vectors.completions(),
+            timeout,
+            changed.clone(),
+        )?;
         let interrupts = vectors.attach(&adapter)?;
         let started = Started::new(&adapter)?;
         let monitor = adapter.monitor()?;
@@ -99,4 +105,10 @@ module! {
     name: "rnic",
     description: "rnic virtual iWARP adapter",
     license: "GPL v2",
+    params: {
+        command_timeout_ms: u32 {
+            default: 10000,
+            description: "How long a command may take before the adapter is reset (at least 100)",
+        },
+    },
 }

@@ -21,9 +21,6 @@ use kernel::{
     time::Msecs,
 };
 
-/// How long the adapter may take over a verb.
-const TIMEOUT: Msecs = 10_000;
-
 /// A request is consumed before it is answered, so this many cannot overflow either ring.
 const IN_FLIGHT: usize = REQUESTS.depth() as usize;
 
@@ -58,10 +55,12 @@ pub(super) struct Commands {
     state: SpinLockIrq<State>,
     #[pin]
     changed: WaitQueue,
+    /// How long the adapter may take over a verb.
+    timeout: Msecs,
 }
 
 impl Commands {
-    pub(super) fn new(function: &Function) -> impl PinInit<Self, Error> + '_ {
+    pub(super) fn new(function: &Function, timeout: Msecs) -> impl PinInit<Self, Error> + '_ {
         const FREE: Ticket = Ticket {
             context: 0,
             reply: None,
@@ -77,6 +76,7 @@ impl Commands {
                 tickets: KVec::from_elem(FREE, IN_FLIGHT, GFP_KERNEL)?,
             }),
             changed <- WaitQueue::new(),
+            timeout,
         })
     }
 
@@ -146,7 +146,7 @@ impl Commands {
         &self,
         mut ready: impl FnMut(&mut State) -> Option<Result<T, NoReply>>,
     ) -> Result<T, NoReply> {
-        let outcome = self.changed.wait(TIMEOUT, || {
+        let outcome = self.changed.wait(self.timeout, || {
             let mut state = self.state.lock();
             if state.open {
                 ready(&mut state)

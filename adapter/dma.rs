@@ -79,10 +79,11 @@ impl DmaMemory {
 impl Memory for DmaMemory {
     #[inline]
     fn load(&self, offset: usize) -> u32 {
+        let Some(word) = self.word(offset) else {
+            return 0;
+        };
         // SAFETY: `word` checks bounds and alignment.
-        let value = self
-            .word(offset)
-            .map_or(0, |word| unsafe { word.read_volatile() });
+        let value = unsafe { word.read_volatile() };
         dma_mb(Read);
         u32::from_be(value)
     }

@@ -10,14 +10,14 @@ use crate::{
         codes::{EventId, Resource},
         event::{ConnectionRequest, Event},
         limits::{MAX_CQS, MAX_ENDPOINTS, MAX_QPS, MAX_SRQS},
-        ring::{Consumer, Corrupt},
+        ring::{Consumer, Corrupt, Word},
         shape::{EVENTS, NOTIFICATIONS},
         Be32, Be64,
     },
 };
 use kernel::{
     prelude::*,
-    sync::{new_mutex, new_spinlock_irq, Arc, Mutex, MutexGuard, SpinLockIrq},
+    sync::{atomic::Relaxed, new_mutex, new_spinlock_irq, Arc, Mutex, MutexGuard, SpinLockIrq},
 };
 
 /// A QP, an SRQ or a listener. Its methods may sleep and send verbs, and run one at a time. One
@@ -131,8 +131,6 @@ impl Adapter {
 
     /// Whether [`Self::deliver_events`] may have work. For any context.
     pub(super) fn has_events(&self) -> bool {
-        use crate::wr::ring::Word;
-
         let memory = &self.events.memory;
         EVENTS.load(memory, Word::Producer) != EVENTS.load(memory, Word::Consumer)
     }
@@ -152,6 +150,9 @@ impl Adapter {
         let (id, key) = (EventId::new(event.header.id), event.user_context.get());
         if id == EventId::RNIC_CATASTROPHIC_ERROR {
             self.fail(fmt!("it reports a fatal error"));
+        } else if matches!(id, EventId::LINK_DOWN | EventId::LINK_UP) {
+            self.link_up.store(id == EventId::LINK_UP, Relaxed);
+            self.on_change.fire();
         } else if event.resource_type == Resource::CQ {
             if let Some(cq) = self.events.cqs.get(key) {
                 cq.failed();

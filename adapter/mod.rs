@@ -57,6 +57,7 @@ use kernel::{
         atomic::{Acquire, Atomic, Relaxed, Release},
         new_mutex, new_spinlock_irq, Arc, Mutex, SpinLockIrq,
     },
+    time::Msecs,
 };
 
 /// The message at the start of a slot. Every message fits its slot.
@@ -100,21 +101,23 @@ pub(crate) struct Adapter {
     halted: Atomic<bool>,
     corrupt: Atomic<bool>,
     monitor: Trigger,
-    on_failure: Trigger,
+    link_up: Atomic<bool>,
+    on_change: Trigger,
 }
 
 impl Adapter {
-    /// An adapter that is halted. `on_failure` is fired whenever it has failed.
+    /// An adapter that is halted. `on_change` is fired when it fails, and when its link changes.
     pub(crate) fn new(
         function: Arc<Function>,
         vectors: usize,
-        on_failure: Trigger,
+        timeout: Msecs,
+        on_change: Trigger,
     ) -> Result<Arc<Self>> {
         let shared = &function;
         let init = try_pin_init!(Self {
             function: shared.clone(),
             info: shared.identify()?,
-            commands <- Commands::new(shared),
+            commands <- Commands::new(shared, timeout),
             events <- Events::new(shared, vectors),
             hint_memory: DmaMemory::contiguous(shared, HINTS.end())?,
             hints <- new_spinlock_irq!(Hints::default()),
@@ -124,7 +127,8 @@ impl Adapter {
             halted: Atomic::new(true),
             corrupt: Atomic::new(false),
             monitor: Trigger::new()?,
-            on_failure,
+            link_up: Atomic::new(true),
+            on_change,
         });
         Arc::pin_init(init, GFP_KERNEL)
     }
@@ -148,6 +152,11 @@ impl Adapter {
         self.halted.load(Acquire)
     }
 
+    /// Whether the adapter's own link is up, whatever the network interface does.
+    pub(crate) fn is_link_up(&self) -> bool {
+        self.link_up.load(Relaxed)
+    }
+
     /// Resets and opens a halted adapter that has no objects.
     pub(crate) fn start(&self) -> Result {
         self.function.reset()?;
@@ -155,6 +164,7 @@ impl Adapter {
         self.hint_memory.clear();
         *self.hints.lock() = Hints::default();
         self.corrupt.store(false, Relaxed);
+        self.link_up.store(true, Relaxed);
         *self.running.lock() = true;
         self.open()
             .inspect_err(|_| self.halt(&mut self.running.lock()))?;
@@ -222,7 +232,7 @@ impl Adapter {
             dev_err!(self.function.device(), "halting the adapter: {}\n", reason);
             self.halt(&mut running);
             self.monitor.fire();
-            self.on_failure.fire();
+            self.on_change.fire();
         }
     }
 

@@ -81,8 +81,8 @@ impl Registrar {
             pd_id: pd.id(),
             ..Default::default()
         };
-        let object = match self.share(pd, &umem, &request) {
-            Some(shared) => shared?,
+        let object = match self.share(pd, &umem, &request)? {
+            Some(shared) => shared,
             None => PageSource::of(&umem)?.register(pd.adapter(), request)?,
         };
         let latest = (object.handle(), umem.clone());
@@ -96,11 +96,14 @@ impl Registrar {
         Ok(region)
     }
 
-    fn share(&self, pd: &Pd, umem: &Umem, request: &NsmrRegister) -> Option<Result<Object>> {
+    fn share(&self, pd: &Pd, umem: &Umem, request: &NsmrRegister) -> Result<Option<Object>> {
         let latest = self.latest.lock();
-        let (stag_index, _) = latest
+        let Some((stag_index, _)) = latest
             .as_ref()
-            .filter(|(_, other)| same_memory(umem, other))?;
+            .filter(|(_, other)| same_memory(umem, other))
+        else {
+            return Ok(None);
+        };
         let adapter = pd.adapter();
         let reply = adapter.send(&SmrRegister {
             va: request.va,
@@ -110,8 +113,8 @@ impl Registrar {
             stag_index: *stag_index,
             pd_id: request.pd_id,
             ..Default::default()
-        });
-        Some(reply.map(|reply| adapter.own(Kind::Stag, reply.stag_index)))
+        })?;
+        Ok(Some(adapter.own(Kind::Stag, reply.stag_index)))
     }
 }
 

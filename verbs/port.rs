@@ -21,8 +21,9 @@ use kernel::{
 /// What consumers are told about when it changes.
 #[derive(Clone, Copy)]
 pub(super) struct Status {
+    /// The interface's link, which the core watches too.
     pub(super) link_up: bool,
-    /// The link is up, and there is an address.
+    /// Both that link and the adapter's are up, and there is an address.
     pub(super) active: bool,
     /// The first address, so that a peer that is given the GID can connect to it.
     pub(super) gid: [u8; 16],
@@ -62,7 +63,7 @@ impl Drop for Config {
 
 #[pin_data]
 pub(super) struct Port {
-    mac: [u8; 6],
+    adapter: Arc<Adapter>,
     pub(super) netdev: NetDevice,
     #[pin]
     config: Mutex<Config>,
@@ -75,7 +76,8 @@ impl Port {
             addresses: KVec::with_capacity(MAX_ADDRESSES, GFP_KERNEL)?,
             link_up: None,
         };
-        let init = pin_init!(Self { mac: adapter.mac(), netdev, config <- new_mutex!(config) });
+        let init =
+            pin_init!(Self { adapter: adapter.clone(), netdev, config <- new_mutex!(config) });
         let port = KBox::pin_init(init, GFP_KERNEL)?;
         port.synchronize()?;
         Ok(port)
@@ -83,7 +85,7 @@ impl Port {
 
     /// The modified EUI-64 of the MAC address.
     pub(super) fn guid(&self) -> [u8; 8] {
-        let [a, b, c, d, e, f] = self.mac;
+        let [a, b, c, d, e, f] = self.adapter.mac();
         [a ^ 2, b, c, 0xff, 0xfe, d, e, f]
     }
 
@@ -102,7 +104,7 @@ impl Port {
         let link_up = self.netdev.is_working();
         Status {
             link_up,
-            active: link_up && first.is_some(),
+            active: link_up && self.adapter.is_link_up() && first.is_some(),
             gid: match first {
                 Some(IpAddr::V4(address)) => address.to_ipv6_mapped().octets(),
                 Some(IpAddr::V6(address)) => address.octets(),
@@ -118,6 +120,9 @@ impl Port {
         if self.status().active {
             attributes.state = abi::IB_PORT_ACTIVE;
             attributes.phys_state = abi::IB_PORT_PHYS_STATE_LINK_UP as u8;
+        } else if !self.adapter.is_link_up() {
+            attributes.state = abi::IB_PORT_DOWN;
+            attributes.phys_state = abi::IB_PORT_PHYS_STATE_POLLING as u8;
         }
         attributes.max_msg_sz = MAX_MESSAGE;
         // There is no wire to have a speed, but programs need one.

@@ -87,7 +87,7 @@ impl Registered {
         if self.status.gid != old.gid {
             self.device.raise(DeviceEvent::GidChange);
         }
-        // The core reports a change of link itself, but not one of addresses.
+        // The core reports a change of the interface's link itself, but no other.
         if self.status.link_up == old.link_up && self.status.active != old.active {
             self.device.raise(if self.status.active {
                 DeviceEvent::PortActive

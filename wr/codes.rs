@@ -130,6 +130,10 @@ codes! {
         RNIC_CATASTROPHIC_ERROR = 0xac,
         /// A QP in ERROR will take no more receives from its SRQ.
         QP_LAST_WQE_REACHED = 0xad,
+        /// The adapter's own link has gone down, and every connection with it. It counts as up
+        /// after RNIC_OPEN.
+        LINK_DOWN = 0xae,
+        LINK_UP = 0xaf,
     }
 
     /// The state of a QP. Every connection, however it closes, leaves its QP in ERROR.

@@ -21,12 +21,12 @@ use kernel::{
 pub(crate) struct Access(pub(super) u32);
 
 impl Access {
-    pub(crate) const LOCAL_WRITE: Self = Self(c::IB_ACCESS_LOCAL_WRITE as u32);
-    pub(crate) const REMOTE_WRITE: Self = Self(c::IB_ACCESS_REMOTE_WRITE as u32);
-    pub(crate) const REMOTE_READ: Self = Self(c::IB_ACCESS_REMOTE_READ as u32);
-    pub(crate) const REMOTE_ATOMIC: Self = Self(c::IB_ACCESS_REMOTE_ATOMIC as u32);
-    pub(crate) const BIND: Self = Self(c::IB_ACCESS_MW_BIND as u32);
-    pub(crate) const ZERO_BASED: Self = Self(c::IB_ZERO_BASED as u32);
+    pub(crate) const LOCAL_WRITE: Self = Self(c::IB_ACCESS_LOCAL_WRITE);
+    pub(crate) const REMOTE_WRITE: Self = Self(c::IB_ACCESS_REMOTE_WRITE);
+    pub(crate) const REMOTE_READ: Self = Self(c::IB_ACCESS_REMOTE_READ);
+    pub(crate) const REMOTE_ATOMIC: Self = Self(c::IB_ACCESS_REMOTE_ATOMIC);
+    pub(crate) const BIND: Self = Self(c::IB_ACCESS_MW_BIND);
+    pub(crate) const ZERO_BASED: Self = Self(c::IB_ZERO_BASED);
     pub(crate) const REMOTE: Self =
         Self(Self::REMOTE_WRITE.0 | Self::REMOTE_READ.0 | Self::REMOTE_ATOMIC.0);
     /// The flags for which memory is pinned writable.

@@ -42,8 +42,8 @@ pub(crate) mod abi {
     pub(crate) use crate::sys::c::{
         ib_device_attr, ib_port_attr, ib_qp_cap, ib_sge, ib_srq_attr, IBK_LOCAL_DMA_LKEY,
         IB_ATOMIC_HCA, IB_DEVICE_MEM_MGT_EXTENSIONS, IB_DEVICE_MEM_WINDOW,
-        IB_DEVICE_MEM_WINDOW_TYPE_2B, IB_DEVICE_SRQ_RESIZE, IB_PORT_ACTIVE,
-        IB_PORT_PHYS_STATE_LINK_UP, IB_SPEED_EDR, IB_WIDTH_4X,
+        IB_DEVICE_MEM_WINDOW_TYPE_2B, IB_DEVICE_SRQ_RESIZE, IB_PORT_ACTIVE, IB_PORT_DOWN,
+        IB_PORT_PHYS_STATE_LINK_UP, IB_PORT_PHYS_STATE_POLLING, IB_SPEED_EDR, IB_WIDTH_4X,
     };
 }
 

@@ -61,6 +61,8 @@ fn ids_flags_and_codes() {
             0xa7 CQ_OVERFLOW, 0xa8 CQ_OPERATION_ERROR, 0xa9 SRQ_LIMIT_REACHED,
             0xaa QP_RQ_LIMIT_REACHED, 0xab SRQ_CATASTROPHIC_ERROR, 0xac RNIC_CATASTROPHIC_ERROR
             + 0xad QP_LAST_WQE_REACHED
+            + 0xAE LINK_DOWN
+            + 0xAF LINK_UP
         }
         Status {
             0 OK, 1 INSUFFICIENT_RESOURCES, 2 INVALID_MODIFIER, 3 INVALID_MODE, 4 IN_USE,

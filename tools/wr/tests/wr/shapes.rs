@@ -59,7 +59,7 @@ fn each_limit_is_granted_and_more_is_refused() {
             assert_eq!(shape, Err(refusal));
         }
     }
-    for entries in [0, 65537, u32::MAX] {
+    for entries in [0, 262_145, u32::MAX] {
         assert_eq!(completion_ring(entries), Err(Status::INVALID_CQ_DEPTH));
     }
 }
