@@ -31,7 +31,8 @@ start_lab() {
 	env --default-signal=INT "$LAB" run --cpus 1 --timeout 120 -- sleep 120 &
 	started=$!
 	has_qemu() { processes=$(descendants "$started") && [[ $processes == *qemu-system* ]]; }
-	retry 600 has_qemu
+	settled() { has_qemu || [[ ! -e /proc/$started ]]; }
+	retry 600 settled && has_qemu
 }
 
 all_gone() {
