@@ -3,6 +3,8 @@
 //! The images that FLASH and FLASH_WRITE take.
 
 use super::{codes::ImageType, Be32};
+use core::mem::offset_of;
+use zerocopy::IntoBytes as _;
 
 pub const IMAGE_MAGIC: [u8; 4] = *b"RNIM";
 pub const IMAGE_VERSION: u32 = 1;
@@ -18,27 +20,31 @@ layouts! {
         pub version: Be32,
         pub kind: ImageType,
         pub length: Be32,
-        /// The payload's [`checksum`].
+        /// The [`checksum`] of the fields above and the payload.
         pub checksum: Be32,
     }
 }
 
 impl ImageHeader {
     pub fn new(kind: ImageType, payload: &[u8]) -> Self {
-        Self {
+        let mut header = Self {
             magic: IMAGE_MAGIC,
             version: IMAGE_VERSION.into(),
             kind,
             length: (payload.len() as u32).into(),
-            checksum: checksum(payload).into(),
-        }
+            checksum: Be32::ZERO,
+        };
+        // Without the fields, a header cut short and padded with zeros would be an empty image.
+        let fields = &header.as_bytes()[..offset_of!(Self, checksum)];
+        header.checksum = checksum(fields.iter().chain(payload)).into();
+        header
     }
 }
 
 /// CRC32c, a bit at a time: images are small, and the kernel shares this code.
-pub fn checksum(bytes: &[u8]) -> u32 {
+pub fn checksum<'a>(bytes: impl IntoIterator<Item = &'a u8>) -> u32 {
     let step = |crc: u32, _| (crc >> 1) ^ ((crc & 1) * 0x82f6_3b78);
     !bytes
-        .iter()
+        .into_iter()
         .fold(!0, |crc, &byte| (0..8).fold(crc ^ u32::from(byte), step))
 }

@@ -4,7 +4,7 @@
 
 use rnic_wr::{
     codes::{FlashStatus, ImageType},
-    flash::{checksum, ImageHeader, IMAGE_MAGIC, IMAGE_VERSION, MAX_IMAGE, MAX_SERIAL},
+    flash::{ImageHeader, IMAGE_MAGIC, IMAGE_VERSION, MAX_IMAGE, MAX_SERIAL},
 };
 use zerocopy::FromBytes as _;
 
@@ -27,7 +27,7 @@ impl Image {
         if header.magic != IMAGE_MAGIC || header.version != IMAGE_VERSION || kind.name().is_none() {
             return Err(MALFORMED);
         }
-        if header.checksum != checksum(payload) {
+        if header != ImageHeader::new(kind, payload) {
             return Err(FlashStatus::VERIFY_ERR);
         }
         if kind == ImageType::VPD && !is_serial(payload) {
