@@ -47,7 +47,10 @@ fn rings_of_queues() {
 #[test]
 fn each_limit_is_granted_and_more_is_refused() {
     assert_eq!(qp(16384, 8, 448).send.ring.depth(), 16384);
-    assert_eq!(completion_ring(262_144).map(|ring| ring.depth()), Ok(262_144));
+    assert_eq!(
+        completion_ring(262_144).map(|ring| ring.depth()),
+        Ok(262_144)
+    );
     for (depth, sges, inline) in [(16385, 9, 449), (u32::MAX, u32::MAX, u32::MAX)] {
         for (shape, refusal) in [
             (QueueShape::send(depth, 1, 0), Status::INVALID_SQ_DEPTH),

@@ -1,0 +1,373 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Random verbs, between random work and before random register accesses.
+
+use super::{
+    world::{World, ARENA, ARENA_PAGES},
+    Dice,
+};
+use crate::driver::*;
+
+/// An address that the case adds and removes. It connects only to [`IP`], which stays.
+const SECOND_IP: &str = "2001:db8::1";
+
+/// Every handle that the adapter has given out, whether or not its object is still there.
+#[derive(Default)]
+struct Handles {
+    pds: Vec<u32>,
+    keys: Vec<u32>,
+    contexts: Vec<u32>,
+    cqs: Vec<u32>,
+    qps: Vec<u32>,
+    srqs: Vec<u32>,
+    endpoints: Vec<u32>,
+    requests: Vec<u32>,
+    buffers: Vec<(u32, u32)>,
+}
+
+/// Sends a request. If it is refused, no object may have come or gone.
+fn attempt<C: Command>(h: &mut Host, request: C) -> Option<C::Reply> {
+    h.settle();
+    let before = h.objects();
+    let reply = h.call(request);
+    assert!(reply.is_ok() || h.objects() == before, "{:?}", C::VERB);
+    reply.ok()
+}
+
+fn verb(h: &mut Host, known: &mut Handles, dice: &mut Dice) -> Option<()> {
+    let [pd, key, context, cq, qp, srq, ep, cr] = [
+        &known.pds,
+        &known.keys,
+        &known.contexts,
+        &known.cqs,
+        &known.qps,
+        &known.srqs,
+        &known.endpoints,
+        &known.requests,
+    ]
+    .map(|handles| dice.pick(handles));
+    let (offset, size) = dice.pick(&known.buffers);
+    let (small, state) = (dice.within(0..6), dice.pick(QpState::NAMED).0);
+    let bus = ARENA + u64::from(dice.within(0..ARENA_PAGES)) * PAGE;
+    let local = address(
+        dice.pick(&[IP, IP, SECOND_IP, "0.0.0.0", "::"]),
+        dice.pick(&[0, 7, 8]),
+    );
+    let remote = address(IP, dice.pick(&[7, 8]));
+    let pages = vec![bus; dice.pick(&[1, 2, 20])];
+    let flags = dice.pick(&[ALL_RIGHTS, LOCAL, MemFlags::RING]);
+    let list = with!(
+        h.registration(&pages, pages.len() as u64 * PAGE, flags),
+        pd_id = pd
+    );
+    let mut ring = || {
+        // Half of these lie in the arena, where work and other rings write over them.
+        let stag = match dice.one_in(2) {
+            true => h.ring_region(3 * PAGE_SIZE).stag,
+            false => h.register(h.registration(&[bus; 3], 3 * PAGE, MemFlags::RING), &[]),
+        };
+        known.keys.push(stag);
+        stag
+    };
+    let ring = if small == 0 { key } else { ring() };
+
+    macro_rules! send {
+        (= $request:expr) => {{
+            let request = $request;
+            attempt(h, dice.mutate(3, request))?
+        }};
+        ($($request:tt)*) => { send!(= request!(h, $($request)*)) };
+    }
+    match dice.pick(Verb::NAMED).0 {
+        Verb::RNIC_OPEN => _ = send!(= RnicOpen::default()),
+        Verb::INIT => _ = send!(= h.init()),
+        Verb::RNIC_QUERY => _ = send!(RnicQuery),
+        Verb::RNIC_STATS => _ = send!(RnicStats),
+        Verb::RNIC_SETCONFIG => {
+            let good = h.setting(dice.pick(SetOption::NAMED).0, SECOND_IP, 64);
+            attempt(
+                h,
+                with!(
+                    dice.mutate(3, good),
+                    extension.address = good.extension.address
+                ),
+            )?;
+        }
+        Verb::RNIC_GETCONFIG => {
+            _ = send!(
+                RnicGetConfig,
+                option = GetOption::new(small),
+                reply_buf = bus,
+                reply_buf_len = 100
+            )
+        }
+        Verb::CONSOLE => {
+            let mut request = with!(
+                Console::default(),
+                reply_buf = bus,
+                reply_buf_len = dice.edge()
+            );
+            request.command[..4].copy_from_slice(b"dump");
+            send!(= request);
+        }
+        Verb::CONTEXT_CREATE => known
+            .contexts
+            .push(send!(ContextCreate, ring_stag = ring).context_handle.get()),
+        Verb::CONTEXT_DESTROY => _ = send!(ContextDestroy, context_handle = context),
+
+        Verb::PD_ALLOC => {
+            let request = dice.mutate(3, request!(h, PdAlloc, pd_id = small));
+            attempt(h, request)?;
+            known.pds.push(request.pd_id.get());
+        }
+        Verb::PD_DEALLOC => _ = send!(PdDealloc, pd_id = pd),
+        Verb::NSMR_REGISTER => known.keys.push(send!(= list).stag_index.get()),
+        Verb::NSMR_PBL => _ = send!(= h.continuation(key, &[bus; 4], true)),
+        Verb::NSMR_REREGISTER => {
+            _ = send!(
+                NsmrReregister,
+                stag_index = key,
+                pd_id = pd,
+                flags = list.flags,
+                pages = dice.pick(&[list.pages, PageList::default()]),
+                paddrs = list.paddrs
+            )
+        }
+        Verb::SMR_REGISTER => known.keys.push(
+            send!(SmrRegister, stag_index = key, pd_id = pd, flags = flags)
+                .stag_index
+                .get(),
+        ),
+        Verb::NSMR_STAG_ALLOC => known.keys.push(
+            send!(NsmrStagAlloc, pd_id = pd, pbl_depth = small)
+                .stag_index
+                .get(),
+        ),
+        Verb::MW_ALLOC => known.keys.push(send!(MwAlloc, pd_id = pd).stag_index.get()),
+        Verb::MR_QUERY => _ = send!(MrQuery, stag_index = key),
+        Verb::MW_QUERY => _ = send!(MwQuery, stag_index = key),
+        Verb::STAG_DEALLOC => _ = send!(StagDealloc, stag_index = key),
+
+        Verb::CQ_CREATE => known.cqs.push(
+            send!(CqCreate, msg_size = 64, depth = small, ring_stag = ring)
+                .cq_handle
+                .get(),
+        ),
+        Verb::CQ_QUERY => _ = send!(CqQuery, cq_handle = cq),
+        Verb::CQ_MODIFY => {
+            _ = send!(
+                CqModify,
+                cq_handle = cq,
+                new_depth = dice.pick(&[u32::MAX, small, 64]),
+                ring_stag = ring,
+                moderation_count = small,
+                moderation_usecs = 500
+            )
+        }
+        Verb::CQ_DESTROY => _ = send!(CqDestroy, cq_handle = cq),
+        Verb::SRQ_CREATE => known.srqs.push(
+            send!(
+                SrqCreate,
+                srq_depth = small,
+                pd_id = pd,
+                ring_stag = ring,
+                context_handle = context
+            )
+            .srq_handle
+            .get(),
+        ),
+        Verb::SRQ_QUERY => _ = send!(SrqQuery, srq_handle = srq),
+        Verb::SRQ_MODIFY => {
+            _ = send!(
+                SrqModify,
+                srq_handle = srq,
+                srq_limit = small,
+                srq_depth = dice.pick(&[u32::MAX, 8]),
+                ring_stag = ring
+            )
+        }
+        Verb::SRQ_DESTROY => _ = send!(SrqDestroy, srq_handle = srq),
+        Verb::QP_CREATE => {
+            let request = with!(
+                h.qp_request(cq),
+                pd_id = pd,
+                ring_stag = ring,
+                context_handle = context,
+                srq_handle = dice.pick(&[0, srq])
+            );
+            known.qps.push(send!(= request).qp_handle.get());
+        }
+        Verb::QP_QUERY => _ = send!(QpQuery, qp_handle = qp),
+        Verb::QP_DESTROY => _ = send!(QpDestroy, qp_handle = qp),
+
+        Verb::QP_CONNECT | Verb::RNIC_CLOSE => {
+            let request = request!(
+                h,
+                QpConnect,
+                header.flags = HeaderFlags::EXTENDED,
+                qp_handle = qp,
+                extension.connection.ord = small
+            );
+            let request = with!(
+                dice.mutate(3, request),
+                remote_addr = remote.ipv4(),
+                extension.connection.remote = remote
+            );
+            attempt(h, request)?;
+        }
+        Verb::EP_CONNECT => {
+            let request = dice.mutate(3, request!(h, EpConnect, ep_handle = ep, qp_handle = qp));
+            attempt(h, with!(request, remote = remote))?;
+        }
+        Verb::QP_PAIR => {
+            let request = request!(
+                h,
+                QpPair,
+                qp_handle = qp,
+                remote_qp = dice.pick(&known.qps[..])
+            );
+            attempt(h, with!(dice.mutate(3, request), remote = remote))?;
+        }
+        Verb::CR_ACCEPT => _ = send!(CrAccept, qp_handle = qp, ep_handle = cr),
+        Verb::CR_REJECT => _ = send!(CrReject, ep_handle = cr),
+        Verb::EP_LISTEN_CREATE => known
+            .endpoints
+            .push(send!(= h.listening(local)).ep_handle.get()),
+        Verb::EP_LISTEN_DESTROY => _ = send!(EpListenDestroy, ep_handle = ep),
+        Verb::EP_CREATE => known.endpoints.push(send!(EpCreate).ep_handle.get()),
+        Verb::EP_GETOPT => _ = send!(EpGetOpt, ep_handle = ep, option = EpOption::new(small)),
+        Verb::EP_SETOPT => {
+            _ = send!(
+                EpSetOpt,
+                ep_handle = ep,
+                option = EpOption::new(small),
+                value = 1
+            )
+        }
+        Verb::EP_BIND => _ = send!(EpBind, ep_handle = ep, local = local),
+        Verb::EP_LISTEN => _ = send!(EpListen, ep_handle = ep, backlog = small),
+        Verb::EP_SHUTDOWN => _ = send!(EpShutdown, ep_handle = ep),
+        Verb::EP_QUERY => _ = send!(EpQuery, ep_handle = dice.pick(&[ep, cr])),
+        Verb::EP_DESTROY => _ = send!(EpDestroy, ep_handle = ep),
+
+        Verb::BUF_ALLOC => {
+            let reply = send!(BufAlloc, size = dice.edge());
+            known.buffers.push((reply.offset.get(), reply.size.get()));
+        }
+        Verb::BUF_FREE => _ = send!(BufFree, offset = offset, size = size),
+        Verb::FLASH_INIT => _ = send!(FlashInit),
+        Verb::FLASH => _ = send!(Flash, len = dice.edge()),
+        Verb::FLASH_WRITE => _ = send!(FlashWrite, offset = offset, size = size),
+        // This takes the turns of TERM too, which would end the case.
+        _ => _ = send!(= with!(QpModify::unchanged(h.rnic, qp.into()), next_qp_state = state)),
+    }
+    Some(())
+}
+
+/// Destroys everything. The RNIC then closes only if every count of users has come out right.
+fn close(h: &mut Host, known: &Handles) {
+    macro_rules! destroy {
+        ($type:ty, $field:ident, $handles:expr) => {
+            for handle in $handles {
+                let _ = verb!(h, $type, $field = *handle);
+                h.events();
+            }
+        };
+    }
+    destroy!(QpDestroy, qp_handle, &known.qps);
+    destroy!(SrqDestroy, srq_handle, &known.srqs);
+    destroy!(CqDestroy, cq_handle, &known.cqs);
+    destroy!(ContextDestroy, context_handle, &known.contexts);
+    destroy!(EpDestroy, ep_handle, &known.endpoints);
+    // A window's region goes in the second pass.
+    destroy!(
+        StagDealloc,
+        stag_index,
+        known.keys.iter().chain(&known.keys[..8])
+    );
+    destroy!(PdDealloc, pd_id, &known.pds);
+    for &(offset, size) in &known.buffers {
+        let _ = verb!(h, BufFree, offset = offset, size = size);
+    }
+    h.advance(timing::REQUEST + timing::WATCH);
+    h.events();
+    assert_eq!(h.objects(), Some([0; 8]));
+    verb!(h, RnicClose).unwrap();
+}
+
+fn poke(h: &mut Host, dice: &mut Dice) {
+    let space = [Space::Config, Space::Window, Space::Doorbells][dice.0.usize(..3)];
+    let near = dice.pick(&[
+        0,
+        regs::RESET,
+        regs::START,
+        regs::BUFFERS,
+        space.size(),
+        usize::MAX,
+    ]);
+    let offset = near
+        .wrapping_add(dice.within(0..32) as usize)
+        .wrapping_sub(16);
+    let words = [(); 4].map(|()| dice.pick(&[0, 1, ARENA as u32, u32::MAX]));
+    let mut bytes = words.as_bytes()[..dice.pick(&[0, 1, 2, 4, 4, 4, 8, 16])].to_vec();
+    h.write(space, offset, &bytes);
+    h.device.read(space, offset as u64, &mut bytes);
+    h.step();
+}
+
+pub fn case(dice: &mut Dice) -> u64 {
+    let modes = MODES | RnicFlags::new(dice.within(0..256) as u16);
+    let mut world = World::new(Host::with(&Config::new(MAC), modes), dice);
+    world.orderly = false;
+    let h = &mut world.host;
+    let Queues {
+        cqs,
+        qps,
+        srqs,
+        contexts,
+    } = &h.queues;
+    let rings = (cqs.values().map(|cq| cq.region.stag))
+        .chain(qps.values().map(|qp| qp.region.stag))
+        .chain(srqs.values().map(|srq| srq.region.stag))
+        .chain(contexts.values().copied());
+    let mut known = Handles {
+        pds: vec![PD, PD + 1],
+        keys: world.keys.iter().copied().chain(rings).collect(),
+        contexts: vec![0, world.context],
+        cqs: cqs.keys().copied().collect(),
+        qps: qps.keys().copied().collect(),
+        srqs: vec![world.srq],
+        ..Handles::default()
+    };
+    for pair in world.qps.chunks(2) {
+        h.connect(pair[0], pair[1]);
+    }
+    known.endpoints.push(h.listen(IP, 7).0);
+
+    let steps = dice.within(10..400);
+    for _ in 0..steps {
+        match dice.within(0..20) {
+            0 => world.pass_time(dice),
+            1 => world
+                .host
+                .doorbell(dice.pick(&known.contexts), Hint::Qp(dice.pick(&known.qps))),
+            2..=7 => world.post(world.any_qp(dice), dice),
+            _ => _ = verb(&mut world.host, &mut known, dice),
+        }
+        while let Some(event) = world.host.event::<ConnectionRequest>() {
+            if event.event.header.id == EventId::CONNECTION_REQUEST.get() {
+                known.requests.push(event.cr_handle.get());
+            }
+        }
+        if dice.one_in(10) {
+            world.drain();
+        }
+    }
+    if dice.one_in(2) {
+        close(&mut world.host, &known);
+    }
+    (0..20).for_each(|_| poke(&mut world.host, dice));
+    world.host.bring_up(MODES);
+    world.assert_margins();
+    u64::from(steps) + 20
+}

@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Tests of the device model through its host interface, with no guest and no QEMU.
+
+#[macro_use]
+mod driver;
+
+mod connections;
+mod coverage;
+mod cqs;
+mod device;
+mod endpoints;
+mod faults;
+mod flash;
+mod fuzz;
+mod isolation;
+mod keys;
+mod limits;
+mod pairing;
+mod qps;
+mod regions;
+mod rnic;
+mod srqs;
+mod transfers;
