@@ -5,7 +5,7 @@
 /// A copy of a message with some fields changed.
 macro_rules! with {
     ($base:expr $(, $($field:ident).+ = $value:expr)* $(,)?) => {{
-        let mut _message = $base;
+        let mut _message = std::convert::identity($base);
         $(_message.$($field).+ = $value.into();)*
         _message
     }};
