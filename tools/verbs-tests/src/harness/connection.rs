@@ -2,7 +2,7 @@
 
 //! The two ways to connect: through rdma_cm, and by naming the peer's GID and QP number.
 
-use super::{Endpoint, Link, Outcome, Setup, Side, FAILING};
+use super::{Endpoint, Link, Outcome, Pairing, Setup, Side, FAILING};
 use crate::verbs::{sys::*, *};
 use std::{net::IpAddr, ops::Deref};
 
@@ -16,21 +16,6 @@ pub struct Connection<'a> {
     pub remote: Remote,
     side: &'a Side,
     checked: bool,
-}
-
-/// What `ibv_modify_qp` is told of a peer, and how long to keep trying.
-#[derive(Clone, Copy)]
-pub struct Pairing {
-    pub gid: [u8; 16],
-    pub qp: u32,
-    /// What the peer may do.
-    pub rights: u32,
-    pub read_depth: u8,
-    pub timeout: u8,
-    pub retries: u8,
-    /// 7 means for ever.
-    pub rnr_retries: u8,
-    pub rnr_timer: u8,
 }
 
 impl Side {
@@ -84,17 +69,8 @@ impl Side {
         let gid = u128::from_be_bytes(Device::get().gid()?);
         let [high, low, qp] =
             self.swap([(gid >> 64) as u64, gid as u64, connection.qp.number.into()]);
-        let pairing = Pairing {
-            gid: ((u128::from(high) << 64) | u128::from(low)).to_be_bytes(),
-            qp: qp as u32,
-            rights: IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,
-            read_depth: setup.ord,
-            timeout: 20,
-            retries: 7,
-            rnr_retries: 7,
-            rnr_timer: 12,
-        };
-        Ok((connection, pairing))
+        let gid = ((u128::from(high) << 64) | u128::from(low)).to_be_bytes();
+        Ok((connection, Pairing::new(gid, qp as u32)))
     }
 
     fn introduce(&self, end: Endpoint, id: Option<Id>) -> Connection<'_> {
@@ -112,42 +88,6 @@ impl Side {
 impl Connection<'_> {
     pub fn id(&self) -> &Id {
         self.id.as_ref().expect("the connection is rdma_cm's")
-    }
-
-    /// Moves the QP from INIT to RTR, as a program written for InfiniBand does.
-    pub fn pair_to_receive(&self, pairing: Pairing) -> Result {
-        let mut attributes = ibv_qp_attr {
-            qp_state: IBV_QPS_RTR,
-            qp_access_flags: pairing.rights,
-            path_mtu: IBV_MTU_1024,
-            dest_qp_num: pairing.qp,
-            max_dest_rd_atomic: pairing.read_depth,
-            min_rnr_timer: pairing.rnr_timer,
-            ..Default::default()
-        };
-        attributes.ah_attr.is_global = 1;
-        attributes.ah_attr.port_num = 1;
-        attributes.ah_attr.grh.hop_limit = 1;
-        attributes.ah_attr.grh.dgid.raw = pairing.gid;
-        let path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-        let limits = IBV_QP_ACCESS_FLAGS | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-        self.qp.modify(IBV_QP_STATE | path | limits, attributes)
-    }
-
-    /// Moves the QP from INIT through RTR to RTS.
-    pub fn pair(&self, pairing: Pairing) -> Result {
-        self.pair_to_receive(pairing)?;
-        let attributes = ibv_qp_attr {
-            qp_state: IBV_QPS_RTS,
-            timeout: pairing.timeout,
-            retry_cnt: pairing.retries,
-            rnr_retry: pairing.rnr_retries,
-            max_rd_atomic: pairing.read_depth,
-            ..Default::default()
-        };
-        let retries = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
-        let mask = IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | retries;
-        self.qp.modify(mask, attributes)
     }
 
     /// Waits until the peer has placed all that was sent. Only TCP needs asking.

@@ -123,17 +123,6 @@ impl Endpoint {
         })
     }
 
-    /// Moves a QP that rdma_cm does not own to INIT.
-    pub fn initialise(&self) -> Result {
-        let attributes = ibv_qp_attr {
-            qp_state: IBV_QPS_INIT,
-            port_num: 1,
-            ..Default::default()
-        };
-        let mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
-        self.qp.modify(mask, attributes)
-    }
-
     /// Another region over part of the endpoint's memory.
     pub fn register(&self, part: Range<usize>, rights: u32) -> Result<Region> {
         Region::new(&self.pd, &self.memory, part, rights)

@@ -7,13 +7,15 @@
 
 mod connection;
 mod endpoint;
+mod pairing;
 mod process;
 mod runner;
 mod side;
 
-pub use connection::{Connection, Pairing};
+pub use connection::Connection;
 pub use endpoint::{Endpoint, Setup};
-pub use process::{freeze, Child};
+pub use pairing::Pairing;
+pub use process::{become_unprivileged, freeze, output_of, Child};
 pub use runner::{Body, Runner};
 pub use side::{Channel, Link, Side};
 

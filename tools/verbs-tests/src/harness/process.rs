@@ -23,7 +23,7 @@ fn exit(code: i32) -> ! {
 
 impl Child {
     pub fn spawn(body: impl FnOnce() -> Outcome) -> io::Result<Self> {
-        // SAFETY: These programs have one thread.
+        // SAFETY: No other thread runs when these programs fork.
         match unsafe { libc::fork() } {
             -1 => return Err(io::Error::last_os_error()),
             0 => {}
@@ -69,6 +69,34 @@ impl Drop for Child {
             Self(self.0.take()).wait();
         }
     }
+}
+
+/// Gives up root, and the right to lock more than `locked` bytes.
+pub fn become_unprivileged(locked: usize) {
+    const USER: u32 = 1000;
+    let limit = libc::rlimit {
+        rlim_cur: locked as _,
+        rlim_max: locked as _,
+    };
+    // SAFETY: `limit` is readable, and the other calls take no pointer.
+    unsafe {
+        assert_eq!(libc::setrlimit(libc::RLIMIT_MEMLOCK, &limit), 0);
+        assert_eq!((libc::setgid(USER), libc::setuid(USER)), (0, 0));
+        // The change of user has cleared both.
+        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+        libc::prctl(libc::PR_SET_DUMPABLE, 1);
+    }
+}
+
+/// Runs a program, which must succeed, and returns what it printed.
+#[track_caller]
+pub fn output_of(program: &str, arguments: &[&str]) -> io::Result<String> {
+    let output = process::Command::new(program).args(arguments).output()?;
+    assert!(
+        output.status.success(),
+        "{program} {arguments:?}: {output:?}"
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 /// Stops this process while a child runs `meanwhile`.

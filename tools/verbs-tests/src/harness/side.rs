@@ -2,13 +2,17 @@
 
 //! One side of a test, and its channel to the other.
 
-use crate::{verbs::Remote, wait::PATIENCE};
+use crate::{
+    verbs::Remote,
+    wait::{readable, PATIENCE},
+};
 use std::{
     env,
     io::{self, Read, Write},
     net::{IpAddr, TcpListener, TcpStream},
     ops::Deref,
     os::fd::{AsRawFd, RawFd},
+    time::Duration,
 };
 
 /// What carries a connection.
@@ -69,6 +73,11 @@ impl Channel {
         assert_eq!(message.len(), 8 * N, "the sides are out of step");
         words.as_flattened_mut().copy_from_slice(&message);
         words.map(u64::from_be_bytes)
+    }
+
+    /// Whether hearing would not have to wait.
+    pub fn has_message(&self) -> bool {
+        readable([self.fd()], Duration::ZERO) == [true]
     }
 
     /// Gives the other side `words` in return for its own.

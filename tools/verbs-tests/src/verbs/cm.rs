@@ -158,6 +158,26 @@ impl Id {
         Errno::left(unsafe { rdma_connect(self.0.raw, &mut offer.raw()) })
     }
 
+    /// Connects a QP that the id does not own, by its number.
+    pub fn connect_number(&self, qp_num: u32) -> Result {
+        let mut parameters = rdma_conn_param {
+            qp_num,
+            ..Default::default()
+        };
+        // SAFETY: The id is valid.
+        Errno::left(unsafe { rdma_connect(self.0.raw, &mut parameters) })
+    }
+
+    /// Accepts with a QP that the id does not own, by its number.
+    pub fn accept_number(&self, qp_num: u32) -> Result {
+        let mut parameters = rdma_conn_param {
+            qp_num,
+            ..Default::default()
+        };
+        // SAFETY: The id is valid.
+        Errno::left(unsafe { rdma_accept(self.0.raw, &mut parameters) })
+    }
+
     pub fn accept(&self, offer: &Offer) -> Result {
         // SAFETY: The id is valid, and `offer` outlives the call.
         Errno::left(unsafe { rdma_accept(self.0.raw, &mut offer.raw()) })

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Completion queues, each with a completion channel of its own.
+//! Completion queues.
 
 use super::{sys::*, Device, Errno, Event, Object, Result};
 use crate::wait::{readable, until};
@@ -69,6 +69,21 @@ pub struct Cq {
 }
 
 impl Cq {
+    /// A CQ that cannot notify, and so costs no file descriptor.
+    pub fn without_channel(entries: u32) -> Result<Self> {
+        // SAFETY: The context is open, and such a CQ needs nothing else.
+        let object = unsafe {
+            let none = ptr::null_mut();
+            let raw = ibv_create_cq(Device::get().0, entries as _, none, none.cast(), 0);
+            Object::adopt(raw, ibv_destroy_cq, vec![])?
+        };
+        Ok(Self {
+            object,
+            extended: false,
+            timestamp: Cell::new(0),
+        })
+    }
+
     pub fn new(entries: u32) -> Result<Self> {
         Self::with(CqSetup {
             entries,
@@ -76,6 +91,7 @@ impl Cq {
         })
     }
 
+    /// A CQ with a completion channel of its own.
     pub fn with(setup: CqSetup) -> Result<Self> {
         let context = Device::get().0;
         // SAFETY: The context is open, and the channel is the CQ's parent. An extended CQ starts
@@ -114,7 +130,7 @@ impl Cq {
     /// Polls once, for up to `most` completions.
     pub fn poll(&self, most: usize) -> Vec<Wc> {
         if self.extended {
-            return self.poll_extended(most);
+            return self.poll_extended(most, || {});
         }
         let mut slots = vec![MaybeUninit::<ibv_wc>::uninit(); most];
         let first = slots.as_mut_ptr().cast::<ibv_wc>();
@@ -129,7 +145,9 @@ impl Cq {
         slots[..count].iter().map(checked).collect()
     }
 
-    fn poll_extended(&self, most: usize) -> Vec<Wc> {
+    /// Polls an extended CQ, and calls `at_each` while it is at each entry.
+    pub fn poll_extended(&self, most: usize, mut at_each: impl FnMut()) -> Vec<Wc> {
+        assert!(self.extended);
         let cq = self.object.raw.cast::<ibv_cq_ex>();
         let mut polled = Vec::new();
         // SAFETY: The CQ is an extended one, with these fields. They are read only while it is at
@@ -137,6 +155,7 @@ impl Cq {
         let code = unsafe {
             let mut code = ibv_start_poll(cq, &mut ibv_poll_cq_attr::default());
             while code == 0 {
+                at_each();
                 let mut wc = ibv_wc {
                     wr_id: (*cq).wr_id,
                     status: (*cq).status,
@@ -192,6 +211,7 @@ impl Cq {
     /// Takes and acknowledges a notification, if one comes in time.
     pub fn notified(&self, timeout: Duration) -> bool {
         let channel = self.object.fields().channel;
+        assert!(!channel.is_null());
         let (mut cq, mut context) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: The CQ and its channel are valid.
         unsafe {

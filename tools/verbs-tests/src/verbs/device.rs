@@ -3,8 +3,17 @@
 //! The device, its asynchronous events, and protection domains.
 
 use super::{sys::*, Errno, Object, Result};
-use crate::wait::readable;
-use std::{cell::OnceCell, env, ffi::CStr, ptr, rc::Rc, time::Duration};
+use crate::wait::{readable, until};
+use std::{
+    cell::OnceCell,
+    env,
+    ffi::CStr,
+    fs,
+    path::{Path, PathBuf},
+    ptr,
+    rc::Rc,
+    time::Duration,
+};
 
 /// librdmacm's context for the device under test. It is never closed.
 #[derive(Clone, Copy)]
@@ -35,8 +44,12 @@ impl Device {
         DEVICE.with(|device| *device.get_or_init(Self::open))
     }
 
+    fn name() -> String {
+        env::var("RNIC_DEV").unwrap_or_else(|_| "rnic0".into())
+    }
+
     fn open() -> Self {
-        let wanted = env::var("RNIC_DEV").unwrap_or_else(|_| "rnic0".into());
+        let wanted = Self::name();
         let mut count = 0;
         // SAFETY: The list has `count` open contexts, and is never freed.
         unsafe {
@@ -50,6 +63,29 @@ impl Device {
                 .map(Self)
                 .unwrap_or_else(|| panic!("there is no RDMA device named {wanted}"))
         }
+    }
+
+    /// The device's folder in sysfs.
+    pub fn sysfs() -> PathBuf {
+        Path::new("/sys/class/infiniband").join(Self::name())
+    }
+
+    /// Waits until the device is there, with an active port.
+    #[track_caller]
+    pub fn wait_until_active() {
+        let state = Self::sysfs().join("ports/1/state");
+        until("an active port", || {
+            fs::read_to_string(&state)
+                .ok()?
+                .contains("ACTIVE")
+                .then_some(())
+        });
+    }
+
+    /// Opens another context, which lasts until the result is dropped.
+    pub fn open_again(self) -> Result<impl Sized> {
+        // SAFETY: The open context keeps its device valid.
+        unsafe { Object::adopt(ibv_open_device((*self.0).device), ibv_close_device, vec![]) }
     }
 
     pub fn limits(self) -> Result<ibv_device_attr> {

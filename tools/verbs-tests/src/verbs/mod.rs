@@ -16,7 +16,7 @@ pub use cm::{CmEvent, Id, Offer};
 pub use cq::{Cq, CqSetup, Extra, Wc};
 pub use device::{Device, Event, Pd};
 pub use memory::{Buffer, Region, Remote, Sge, Window, ALL_RIGHTS, PAGE};
-pub use qp::{Capacity, Qp, QpSetup};
+pub use qp::{Batch, Capacity, Qp, QpSetup};
 pub use srq::Srq;
 pub use work::{Binding, Op, Receive, Refusal, Request};
 
@@ -35,6 +35,7 @@ pub struct Errno(pub c_int);
 pub const EADDRINUSE: Errno = Errno(libc::EADDRINUSE);
 pub const EBUSY: Errno = Errno(libc::EBUSY);
 pub const EINVAL: Errno = Errno(libc::EINVAL);
+pub const EIO: Errno = Errno(libc::EIO);
 pub const ENOMEM: Errno = Errno(libc::ENOMEM);
 pub const EOPNOTSUPP: Errno = Errno(libc::EOPNOTSUPP);
 
@@ -96,7 +97,7 @@ impl<T> Object<T> {
     where
         T: Copy,
     {
-        // SAFETY: `raw` is valid, and these programs have one thread.
+        // SAFETY: `raw` is valid, and the library changes it only in calls from this thread.
         unsafe { *self.raw }
     }
 

@@ -6,7 +6,7 @@ use super::{
     sys::*, work::post_chain, Cq, Errno, Event, Id, Object, Op, Pd, Receive, Refusal, Request,
     Result, Srq,
 };
-use std::{any::Any, ffi::c_int, ptr, rc::Rc};
+use std::{any::Any, ffi::c_int, marker::PhantomData, ptr, rc::Rc, thread};
 
 const ALL_SEND_OPS: u32 = IBV_QP_EX_WITH_SEND
     | IBV_QP_EX_WITH_SEND_WITH_IMM
@@ -32,6 +32,27 @@ pub struct QpSetup<'a> {
     pub signal_all: bool,
     /// Post with `ibv_wr_*`.
     pub extended: bool,
+}
+
+impl<'a> QpSetup<'a> {
+    /// The least that can be asked for.
+    pub fn small(pd: &'a Pd, cq: &'a Cq) -> Self {
+        let capacity = Capacity {
+            max_send_wr: 1,
+            max_recv_wr: 1,
+            ..Default::default()
+        };
+        Self {
+            pd,
+            send_cq: cq,
+            recv_cq: cq,
+            srq: None,
+            id: None,
+            capacity,
+            signal_all: false,
+            extended: false,
+        }
+    }
 }
 
 pub struct Qp {
@@ -86,6 +107,20 @@ impl Qp {
         })
     }
 
+    /// Lets go of the rdma_cm id, so that it can be destroyed before the QP.
+    pub fn without_id(mut self) -> Self {
+        self.leave_id();
+        self
+    }
+
+    /// The part of `rdma_destroy_qp` that is not `ibv_destroy_qp`, whose result it would hide.
+    fn leave_id(&mut self) -> Option<Id> {
+        let id = self.id.take()?;
+        // SAFETY: The id is valid.
+        unsafe { (*id.0.raw).qp = ptr::null_mut() };
+        Some(id)
+    }
+
     pub fn modify(&self, mask: ibv_qp_attr_mask, mut attributes: ibv_qp_attr) -> Result {
         // SAFETY: The QP is valid.
         Errno::returned(unsafe { ibv_modify_qp(self.object.raw, &mut attributes, mask as c_int) })
@@ -118,9 +153,8 @@ impl Qp {
     /// The library copies an inline request's pieces at once, so they must be in a live buffer.
     pub fn post(&self, requests: &[Request]) -> std::result::Result<(), Refusal> {
         if self.extended {
-            // SAFETY: A batch has been started.
-            let code = self.batch(requests, |qp| unsafe { ibv_wr_complete(qp) });
-            return Errno::returned(code).map_err(|errno| Refusal { index: None, errno });
+            let outcome = self.batch(requests).complete();
+            return outcome.map_err(|errno| Refusal { index: None, errno });
         }
         post_chain(
             requests.iter().map(Request::raw).collect(),
@@ -130,13 +164,8 @@ impl Qp {
         )
     }
 
-    /// Builds a batch and takes it back.
-    pub fn post_and_abort(&self, requests: &[Request]) {
-        // SAFETY: A batch has been started.
-        self.batch(requests, |qp| unsafe { ibv_wr_abort(qp) });
-    }
-
-    fn batch<T>(&self, requests: &[Request], end: impl FnOnce(*mut ibv_qp_ex) -> T) -> T {
+    /// Builds a batch of the `ibv_wr_*` interface.
+    pub fn batch(&self, requests: &[Request]) -> Batch<'_> {
         assert!(self.extended);
         // SAFETY: The QP is an extended one, and the requests are built within the batch.
         unsafe {
@@ -144,8 +173,21 @@ impl Qp {
             assert!(!qp.is_null());
             ibv_wr_start(qp);
             requests.iter().for_each(|request| request.build(qp));
-            end(qp)
+            Batch(qp, PhantomData)
         }
+    }
+
+    /// Calls `ibv_post_send` on another thread while this one runs `meanwhile`.
+    pub fn post_from_thread(&self, request: &Request, meanwhile: impl FnOnce()) -> Result {
+        let mut wr = request.raw();
+        let (qp, wr) = (self.object.raw as usize, ptr::from_mut(&mut wr) as usize);
+        Errno::returned(thread::scope(|scope| {
+            // SAFETY: The QP and the request outlive the scope, and the verbs are thread-safe.
+            let post = || unsafe { ibv_post_send(qp as _, wr as _, &mut ptr::null_mut()) };
+            let poster = scope.spawn(post);
+            meanwhile();
+            poster.join().expect("posting does not panic")
+        }))
     }
 
     /// Posts a bind with `ibv_bind_mw`, as a type 1 window needs.
@@ -177,12 +219,25 @@ impl Qp {
     }
 }
 
+/// A batch that has been started.
+#[must_use]
+pub struct Batch<'a>(*mut ibv_qp_ex, PhantomData<&'a Qp>);
+
+impl Batch<'_> {
+    pub fn complete(self) -> Result {
+        // SAFETY: The QP is valid, and this ends its batch.
+        Errno::returned(unsafe { ibv_wr_complete(self.0) })
+    }
+
+    pub fn abort(self) {
+        // SAFETY: The QP is valid, and this ends its batch.
+        unsafe { ibv_wr_abort(self.0) };
+    }
+}
+
 impl Drop for Qp {
-    /// Does the part of `rdma_destroy_qp` that is not `ibv_destroy_qp`, whose result it hides.
     fn drop(&mut self) {
-        if let Some(id) = &self.id {
-            // SAFETY: The id is valid.
-            unsafe { (*id.0.raw).qp = ptr::null_mut() };
-        }
+        // As a field, the id goes after the QP.
+        self.id = self.leave_id();
     }
 }

@@ -39,7 +39,7 @@ fn fault_raises_one_event_where_it_is_found(side: &Side) -> Outcome {
         (
             |c| c.start(Op::FetchAdd(c.remote.at(1), 1), &[c.memory.sge(0, 8)]),
             false,
-            IBV_EVENT_QP_REQ_ERR,
+            IBV_EVENT_QP_ACCESS_ERR,
         ),
         (
             |c| c.start(Op::Send, &[c.memory.sge(0, 8)]),

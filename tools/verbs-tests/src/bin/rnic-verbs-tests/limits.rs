@@ -129,7 +129,10 @@ fn greatest_read_depth_is_granted(side: &Side) -> Outcome {
         }),
         Err(EINVAL)
     );
-    paired.pair(pairing)?;
+    paired.pair(Pairing {
+        read_depth: most,
+        ..pairing
+    })?;
     for c in [paired, side.connect(&setup)?] {
         let read = |_| Request::new(Op::Read(c.remote), &[c.memory.sge(0, 4 * PAGE)]);
         c.all_complete(&c.start_many(2 * usize::from(most), read));

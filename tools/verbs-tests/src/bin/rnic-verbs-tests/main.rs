@@ -26,10 +26,13 @@ macro_rules! tests {
 mod atomics;
 mod closing;
 mod connecting;
+mod counts;
 mod cq;
 mod events;
 mod faults;
 mod flushing;
+mod inspecting;
+mod isolation;
 mod keys;
 mod lengths;
 mod limits;
@@ -39,6 +42,7 @@ mod ordering;
 mod pairing;
 mod posting;
 mod regions;
+mod removal;
 mod srq;
 mod stress;
 mod timeouts;
@@ -84,9 +88,13 @@ const MODULES: &[&[Test]] = &[
     connecting::TESTS,
     closing::TESTS,
     pairing::TESTS,
+    inspecting::TESTS,
+    isolation::TESTS,
     limits::TESTS,
+    counts::TESTS,
     timeouts::TESTS,
     stress::TESTS,
+    removal::TESTS,
 ];
 
 struct Test {

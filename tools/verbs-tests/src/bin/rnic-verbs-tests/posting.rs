@@ -11,6 +11,9 @@ tests! {
         refusal_posts_only_the_requests_before_it,
         refused_batch_posts_nothing,
         aborted_batch_posts_nothing,
+        aborted_batch_spares_the_request_of_another_thread,
+        posting_and_polling_may_nest,
+        inline_batch_may_have_more_pieces_than_a_list,
     ],
     alone: [
         receive_queue_takes_its_depth_and_no_more,
@@ -124,8 +127,53 @@ fn refused_batch_posts_nothing(side: &Side) -> Outcome {
 fn aborted_batch_posts_nothing(side: &Side) -> Outcome {
     let c = side.connect(&Setup::with(|s| s.extended = true))?;
     let send = || Request::new(Op::Send, &[c.memory.sge(0, 1)]);
-    c.qp.post_and_abort(&[send(), send()]);
+    c.qp.batch(&[send(), send()]).abort();
     c.exchange_greetings();
+    Ok(())
+}
+
+fn aborted_batch_spares_the_request_of_another_thread(side: &Side) -> Outcome {
+    let c = side.connect(&Setup::with(|s| s.extended = true))?;
+    let batch = c.qp.batch(&empty_writes(&c, 2));
+    let request = Request::new(Op::Read(c.remote), &[c.memory.sge(0, 9)]);
+    c.qp.post_from_thread(&request, || {
+        sleep(A_WHILE);
+        batch.abort();
+    })?;
+    c.completes(&request);
+    Ok(())
+}
+
+fn posting_and_polling_may_nest(side: &Side) -> Outcome {
+    let c = side.connect(&Setup::with(|s| s.extended = true))?;
+    let requests = empty_writes(&c, 3);
+    c.qp.post(&requests[..1])?;
+    let batch = c.qp.batch(&requests[1..2]);
+    c.completes(&requests[0]);
+    batch.complete()?;
+    let post_the_last = || {
+        c.send_cq.arm().expect("arming");
+        c.qp.post(&requests[2..]).expect("posting");
+    };
+    let wc = until("a completion", || {
+        c.send_cq.poll_extended(1, post_the_last).pop()
+    });
+    assert_eq!(wc, c.ending(&requests[1], IBV_WC_SUCCESS));
+    assert!(c.send_cq.notified(PATIENCE));
+    c.completes(&requests[2]);
+    Ok(())
+}
+
+fn inline_batch_may_have_more_pieces_than_a_list(side: &Side) -> Outcome {
+    let c = side.connect(&Setup::with(|s| s.extended = true))?;
+    let data = pattern(0, 3 * c.qp.granted.max_send_sge as usize);
+    let list: Vec<_> = (0..data.len())
+        .map(|i| c.memory.put(2 * i, &data[i..=i]))
+        .collect();
+    let receive = c.receive(&[c.memory.sge(PAGE, PAGE)]);
+    c.completes(&c.post(Request::new(Op::Send, &list).with(IBV_SEND_INLINE)));
+    c.receives(&receive, data.len());
+    c.memory.assert_holds(PAGE, &data);
     Ok(())
 }
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Races with the adapter's going to sleep, and with its check of a CQ's arming.
+//! Races: with the adapter's going to sleep, with its check of a CQ's arming, and with the peer.
 //!
-//! One step at a time is in flight, and nothing else wakes the adapter, so a lost wake-up or
+//! In the first two, one step at a time is in flight, and nothing else wakes the adapter, so a lost wake-up or
 //! notification stops the test.
 
 use crate::prelude::*;
@@ -14,6 +14,7 @@ tests! {
         no_post_is_missed_by_an_adapter_going_to_sleep,
         no_late_receive_is_missed,
         no_notification_is_lost_to_arming,
+        closing_races_destruction,
     ],
     alone: [],
 }
@@ -126,5 +127,53 @@ fn no_notification_is_lost_to_arming(side: &Side) -> Outcome {
             receive = c.receive(&[]);
         }
     }
+    Ok(())
+}
+
+/// Each side closes in one of four ways, and destroys its QP and its id without waiting.
+fn closing_races_destruction(side: &Side) -> Outcome {
+    let (pd, cq) = (Pd::new()?, Cq::new(4)?);
+    let mut random = Rng::with_seed(5 + u64::from(side.active));
+    let mut round = |id: Id, start: fn(&Id, &Offer) -> Result| -> Outcome {
+        let qp = Qp::new(QpSetup {
+            id: Some(&id),
+            ..QpSetup::small(&pd, &cq)
+        })?;
+        qp.post_receives(&[Receive::new(&[])])?;
+        start(&id, &Offer::default())?;
+        // On TCP, a reset can overtake the reply.
+        let event = id.event(PATIENCE).expect("the outcome of connecting");
+        let reset = event.status == -libc::ECONNRESET && side.link == Link::Tcp;
+        assert!(
+            event.kind == RDMA_CM_EVENT_ESTABLISHED || reset,
+            "status {}",
+            event.status
+        );
+        (0..random.u32(..100_000) >> random.u32(..8)).for_each(|_| hint::spin_loop());
+        match random.u8(..4) {
+            _ if reset => {}
+            0 => id.disconnect()?,
+            1 => qp.move_to(IBV_QPS_ERR)?,
+            2 => drop((id, qp.without_id())),
+            _ => {}
+        }
+        Ok(())
+    };
+    if side.active {
+        let [port] = side.hear();
+        let address = (side.passive_address(false)?, port as u16).into();
+        for _ in 0..1000 {
+            round(Id::towards(address)?, Id::connect)?;
+        }
+    } else {
+        let listener = side.listen(side.passive_address(false)?)?;
+        for _ in 0..1000 {
+            round(
+                listener.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id,
+                Id::accept,
+            )?;
+        }
+    }
+    assert_eq!(cq.poll(4), []);
     Ok(())
 }

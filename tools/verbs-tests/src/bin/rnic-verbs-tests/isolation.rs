@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! An unprivileged process can hurt only itself.
+
+use crate::{faults, prelude::*, srq::Shared};
+use fastrand::Rng;
+use std::{collections::BTreeSet, fs};
+
+tests! {
+    both: [
+        scribbling_over_rings_and_doorbell_harms_no_other_process,
+        qp_of_another_process_cannot_be_connected,
+        window_of_another_process_cannot_be_invalidated,
+    ],
+    alone: [locked_memory_limit_holds],
+}
+
+/// A process without privilege, and a channel to it. Start it before opening the device.
+fn stranger(body: impl FnOnce(&Channel) -> Outcome) -> Outcome<(Child, Channel)> {
+    let (near, far) = Channel::pair()?;
+    let child = Child::spawn(move || {
+        become_unprivileged(8 * MIB);
+        body(&far)
+    })?;
+    Ok((child, near))
+}
+
+/// The pages of this process that the provider shares with the adapter: its rings, which are kept
+/// from children, and the doorbell, which is device memory.
+fn shared_pages() -> Outcome<(BTreeSet<usize>, usize)> {
+    let (mut rings, mut doorbell, mut range) = (BTreeSet::new(), None, 0..0);
+    for line in fs::read_to_string("/proc/self/smaps")?.lines() {
+        let hex = |text| usize::from_str_radix(text, 16).ok();
+        let first = line.split(' ').next().and_then(|word| word.split_once('-'));
+        if let Some((Some(start), Some(end))) = first.map(|(start, end)| (hex(start), hex(end))) {
+            range = start..end;
+            if line.contains("/dev/infiniband/uverbs") {
+                doorbell = Some(start);
+            }
+        } else if line.starts_with("VmFlags:") && line.contains(" dc") && !line.contains(" io") {
+            rings.extend(range.clone().step_by(PAGE));
+        }
+    }
+    Ok((rings, doorbell.expect("a doorbell page")))
+}
+
+fn poke(page: usize, offset: usize, value: u32) {
+    assert!(offset < PAGE && offset % 4 == 0);
+    // SAFETY: The page is a ring or the doorbell, of which the provider may assume nothing.
+    unsafe { ((page + offset) as *mut u32).write_volatile(value) };
+}
+
+/// Spoils entries that were good, and indices, then names every nearby queue at the doorbell.
+fn scribble(pages: &[usize], doorbell: usize, random: &mut Rng) {
+    for _ in 0..random.usize(1..200) {
+        let offset = match random.u8(..8) {
+            0 => 64 * random.usize(..4),
+            1 => 4 * random.usize(..PAGE / 4),
+            _ => 256 + 4 * random.usize(..256),
+        };
+        let value = random.u32(..) >> random.u32(..32);
+        poke(pages[random.usize(..pages.len())], offset, value.to_be());
+    }
+    for hint in (0..3).flat_map(|kind| (0..12).map(move |handle: u32| (kind << 24) | handle)) {
+        poke(doorbell, 0, hint.to_be());
+    }
+    poke(doorbell, 0, random.u32(..));
+    poke(doorbell, 4 * random.usize(..PAGE / 4), random.u32(..));
+}
+
+fn vandalise(seed: u64) -> Outcome {
+    let mut random = Rng::with_seed(seed);
+    Pd::new()?;
+    let (hints, doorbell) = shared_pages()?;
+    assert!(!hints.is_empty());
+    for round in 0..24 {
+        let shared = Shared::new(8)?;
+        let end = Endpoint::looped(&if round % 2 == 0 {
+            shared.setup()
+        } else {
+            Setup::default()
+        })?;
+        // The first request holds the others back in their ring, until it gets a receive.
+        let (at, piece) = (end.memory.remote(PAGE), [end.memory.sge(0, 8)]);
+        let ops = [Op::Send, Op::Write(at), Op::Read(at), Op::FetchAdd(at, 1)];
+        end.start_many(32, |i| Request::new(ops[i % 4].clone(), &piece));
+        // The context's own ring comes last, as no post is noticed once it is spoilt.
+        let (mut pages, _) = shared_pages()?;
+        pages.retain(|page| round >= 20 || !hints.contains(page));
+        let pages = Vec::from_iter(pages);
+        scribble(&pages, doorbell, &mut random);
+        match round % 2 {
+            0 => drop(shared.post(0..8)?),
+            _ => drop(end.receive_many(8, &piece)),
+        }
+        scribble(&pages, doorbell, &mut random);
+    }
+    Ok(())
+}
+
+fn scribbling_over_rings_and_doorbell_harms_no_other_process(side: &Side) -> Outcome {
+    let (vandal, channel) = stranger(|parent| {
+        parent.sync();
+        vandalise(side.active.into())?;
+        parent.tell([]);
+        Ok(())
+    })?;
+    let c = side.connect(&Setup::default())?;
+    channel.sync();
+    loop {
+        let done = u64::from(channel.has_message());
+        c.exchange_greetings();
+        faults::granted(side, &c, c.memory.remote(1), &c.memory, 1, 3 * PAGE);
+        if side.swap([done]) == [1] && done == 1 {
+            break;
+        }
+        sleep(A_WHILE);
+    }
+    assert!(vandal.wait().success());
+    assert_eq!(Device::get().event(Duration::ZERO), None);
+    Ok(())
+}
+
+/// rdma_cm passes on any QP number that it is given.
+fn qp_of_another_process_cannot_be_connected(side: &Side) -> Outcome {
+    let (thief, channel) = stranger(|parent| {
+        let [number] = parent.hear();
+        if side.active {
+            let [port] = side.hear();
+            let address = (side.passive_address(false)?, port as u16).into();
+            assert_eq!(
+                Id::towards(address)?.connect_number(number as u32),
+                Err(EINVAL)
+            );
+            let id = Id::towards(address)?;
+            let _own = Endpoint::new(&Setup::default(), Some(&id))?;
+            id.connect(&Offer::default())?;
+            id.expect(RDMA_CM_EVENT_REJECTED);
+        } else {
+            let listener = side.listen(side.passive_address(false)?)?;
+            let id = listener.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id;
+            assert_eq!(id.accept_number(number as u32), Err(EINVAL));
+        }
+        Ok(())
+    })?;
+    let victim = Endpoint::new(&Setup::default(), None)?;
+    victim.initialise()?;
+    victim.receive(&[]);
+    channel.tell([victim.qp.number.into()]);
+    assert!(thief.wait().success());
+    assert_eq!(victim.qp.state(), IBV_QPS_INIT);
+    victim.assert_no_completion();
+    Ok(())
+}
+
+fn window_of_another_process_cannot_be_invalidated(side: &Side) -> Outcome {
+    let (thief, channel) = stranger(|parent| {
+        let name = parent.hear_remote();
+        let end = Endpoint::looped(&Setup::default())?;
+        end.ends_with(
+            &end.start(Op::Invalidate(name.key), &[]),
+            IBV_WC_LOC_PROT_ERR,
+        );
+        let end = Endpoint::looped(&Setup::default())?;
+        end.receive(&[]);
+        end.start(Op::SendInv(name.key), &[]);
+        assert_ne!(end.recv_cq.wait().status, IBV_WC_SUCCESS);
+        Ok(())
+    })?;
+    let c = side.connect(&Setup::default())?;
+    let (_window, name) =
+        c.open_window(0..100, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)?;
+    channel.tell_remote(name);
+    assert!(thief.wait().success());
+    faults::granted(side, &c, name, &c.memory, 0, 100);
+    Ok(())
+}
+
+fn pinned() -> Outcome<String> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    Ok(status
+        .lines()
+        .filter(|line| line.starts_with("VmPin"))
+        .collect())
+}
+
+fn locked_memory_limit_holds() -> Outcome {
+    become_unprivileged(MIB);
+    let (pd, cq, buffer) = (Pd::new()?, Cq::new(1)?, Buffer::new(2 * MIB)?);
+    let srq = Srq::new(&pd, 1, 8)?;
+    let before = pinned()?;
+    let register = |length| Region::new(&pd, &buffer, 0..length, ALL_RIGHTS);
+    assert_eq!(register(MIB + 1).err(), Some(ENOMEM));
+    // Rings count too.
+    assert_eq!(Cq::new(16384).err(), Some(ENOMEM));
+    assert_eq!(cq.resize(16384), Err(ENOMEM));
+    assert_eq!(Srq::new(&pd, 4096, 8).err(), Some(ENOMEM));
+    assert_eq!(srq.resize(4096), Err(ENOMEM));
+    let mut large = QpSetup::small(&pd, &cq);
+    large.capacity.max_send_wr = 16384;
+    assert_eq!(Qp::new(large).err(), Some(ENOMEM));
+    // What is given back can be had again.
+    for _ in 0..3 {
+        let mut region = register(3 * MIB / 4)?;
+        assert_ne!(pinned()?, before);
+        assert_eq!(register(3 * MIB / 4).err(), Some(ENOMEM));
+        assert_eq!(region.reregister(None, Some(0..2 * MIB), None), Err(ENOMEM));
+    }
+    assert_eq!(pinned()?, before);
+    Ok(())
+}
