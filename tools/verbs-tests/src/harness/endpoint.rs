@@ -238,9 +238,8 @@ impl Endpoint {
         }
     }
 
-    /// Sees `receive` complete as a peer's `op` of `length` bytes must complete it.
-    #[track_caller]
-    pub fn receives_op(&self, receive: &Receive, op: &Op, length: usize) {
+    /// The completion that is right for `receive` if the peer's `op` of `length` bytes takes it.
+    pub fn arrival_of(&self, receive: &Receive, op: &Op, length: usize) -> Wc {
         let (opcode, extra) = match *op {
             Op::SendImm(data) => (IBV_WC_RECV, Extra::Immediate(data)),
             Op::SendInv(key) => (IBV_WC_RECV, Extra::Invalidated(key)),
@@ -248,7 +247,12 @@ impl Endpoint {
             _ => (IBV_WC_RECV, Extra::None),
         };
         let plain = self.wc(receive.id, opcode, IBV_WC_SUCCESS, length);
-        assert_eq!(self.recv_cq.wait(), Wc { extra, ..plain });
+        Wc { extra, ..plain }
+    }
+
+    #[track_caller]
+    pub fn receives_op(&self, receive: &Receive, op: &Op, length: usize) {
+        assert_eq!(self.recv_cq.wait(), self.arrival_of(receive, op, length));
     }
 
     #[track_caller]

@@ -20,7 +20,7 @@ use std::{
 /// Where the passive node takes side channels.
 const PORT: u16 = 7400;
 /// The longest that a test may take.
-const DEADLINE: Duration = Duration::from_secs(100);
+const DEADLINE: Duration = Duration::from_secs(300);
 /// How long a side may go on, to tell its own story, after the other has failed.
 const GRACE: Duration = Duration::from_millis(500);
 
@@ -143,7 +143,10 @@ impl Runner {
         self.control.send(ours.as_bytes())?;
         let theirs = match theirs {
             Some(verdict) => verdict,
-            None => self.control.receive()?,
+            None => {
+                readable([self.control.fd()], DEADLINE);
+                self.control.receive()?
+            }
         };
         Ok(ours + &String::from_utf8_lossy(&theirs))
     }

@@ -8,7 +8,7 @@ use std::{
     cell::OnceCell,
     env,
     ffi::CStr,
-    fs,
+    fs, io,
     path::{Path, PathBuf},
     ptr,
     rc::Rc,
@@ -68,6 +68,13 @@ impl Device {
     /// The device's folder in sysfs.
     pub fn sysfs() -> PathBuf {
         Path::new("/sys/class/infiniband").join(Self::name())
+    }
+
+    /// The driver's folder for the device in debugfs.
+    pub fn debugfs() -> io::Result<PathBuf> {
+        let function = fs::canonicalize(Self::sysfs().join("device"))?;
+        let address = function.file_name().unwrap_or_default();
+        Ok(Path::new("/sys/kernel/debug/rnic").join(address))
     }
 
     /// Waits until the device is there, with an active port.

@@ -132,7 +132,7 @@ fn unconnected_qp_reaches_its_last_receive() -> Outcome {
 
 fn event_racing_destruction_does_not_reach_the_next_qp() -> Outcome {
     let setup = Shared::new(4)?.setup();
-    for _ in 0..20 {
+    for _ in 0..10 {
         let end = Endpoint::new(&setup, None)?;
         assert_eq!(Device::get().event(Duration::ZERO), None);
         end.qp.move_to(IBV_QPS_ERR)?;

@@ -3,7 +3,7 @@
 //! What debugfs and the `rdma` tool tell of regions, windows and QPs.
 
 use crate::{faults::*, prelude::*};
-use std::{fs, path::Path};
+use std::fs;
 
 tests! {
     both: [
@@ -37,10 +37,9 @@ fn number(text: &str, name: &str) -> u64 {
 
 /// What the adapter says of a key. The file serves one process at a time.
 fn describe(key: u32) -> Outcome<String> {
-    let function = fs::canonicalize(Device::sysfs().join("device"))?;
-    let folder = Path::new("/sys/kernel/debug/rnic").join(function.file_name().unwrap_or_default());
-    fs::write(folder.join("stag"), format!("{key:x}"))?;
-    Ok(fs::read_to_string(folder.join("stag"))?)
+    let file = Device::debugfs()?.join("stag");
+    fs::write(&file, format!("{key:x}"))?;
+    Ok(fs::read_to_string(file)?)
 }
 
 fn regions_over_the_same_range_share_their_pages(side: &Side) -> Outcome {
@@ -93,11 +92,12 @@ fn terminate_message_shows_on_both_sides(side: &Side) -> Outcome {
     let qp = c.qp.number.to_string();
     let text = output_of("rdma", &["-dd", "resource", "show", "qp", "lqpn", &qp])?;
     assert_eq!(
-        field(&text, "terminated-by"),
+        field(&text, "drv_terminated-by"),
         if side.active { "peer" } else { "self" }
     );
     // RFC 5041: DDP, a tagged buffer error, base or bounds.
-    let cause = ["layer", "type", "code"].map(|part| number(&text, &format!("terminate-{part}")));
+    let cause =
+        ["layer", "type", "code"].map(|part| number(&text, &format!("drv_terminate-{part}")));
     assert_eq!(cause, [1, 1, 1]);
     Ok(())
 }

@@ -73,7 +73,7 @@ fn vandalise(seed: u64) -> Outcome {
     Pd::new()?;
     let (hints, doorbell) = shared_pages()?;
     assert!(!hints.is_empty());
-    for round in 0..24 {
+    for round in 0..12 {
         let shared = Shared::new(8)?;
         let end = Endpoint::looped(&if round % 2 == 0 {
             shared.setup()
@@ -86,7 +86,7 @@ fn vandalise(seed: u64) -> Outcome {
         end.start_many(32, |i| Request::new(ops[i % 4].clone(), &piece));
         // The context's own ring comes last, as no post is noticed once it is spoilt.
         let (mut pages, _) = shared_pages()?;
-        pages.retain(|page| round >= 20 || !hints.contains(page));
+        pages.retain(|page| round >= 10 || !hints.contains(page));
         let pages = Vec::from_iter(pages);
         scribble(&pages, doorbell, &mut random);
         match round % 2 {

@@ -23,6 +23,7 @@ macro_rules! tests {
     };
 }
 
+mod allocations;
 mod atomics;
 mod closing;
 mod connecting;
@@ -69,7 +70,9 @@ use prelude::*;
 use std::{env, process::ExitCode};
 
 const USAGE: &str = "usage: rnic-verbs-tests [FILTER...]
-Runs the tests whose names contain a FILTER, or all. Run it on every node of a lab of one or two.";
+
+Runs the tests whose names contain a FILTER, or all. Run it on each node of a lab of one or two.
+The tests in counts::, allocations:: and removal:: run only for a FILTER that they start with.";
 
 const MODULES: &[&[Test]] = &[
     lengths::TESTS,
@@ -91,11 +94,12 @@ const MODULES: &[&[Test]] = &[
     inspecting::TESTS,
     isolation::TESTS,
     limits::TESTS,
-    counts::TESTS,
     timeouts::TESTS,
     stress::TESTS,
-    removal::TESTS,
 ];
+
+/// These take minutes, need the debug kernel, or take the device away from its other users.
+const ON_REQUEST: &[&[Test]] = &[counts::TESTS, allocations::TESTS, removal::TESTS];
 
 struct Test {
     path: &'static str,
@@ -107,6 +111,15 @@ impl Test {
     fn name(&self) -> &'static str {
         self.path.split_once("::").map_or("", |(_, name)| name)
     }
+}
+
+fn chosen(filters: &[impl AsRef<str>]) -> Vec<&'static Test> {
+    let any = |matches: &dyn Fn(&str) -> bool| filters.iter().any(|f| matches(f.as_ref()));
+    let usual = MODULES.iter().copied().flatten();
+    let usual = usual.filter(|test| filters.is_empty() || any(&|f| test.name().contains(f)));
+    let special = ON_REQUEST.iter().copied().flatten();
+    let special = special.filter(|test| any(&|f| test.name().starts_with(f)));
+    usual.chain(special).collect()
 }
 
 fn run(runner: &Runner, tests: &[&Test]) -> Outcome {
@@ -143,14 +156,10 @@ fn main() -> ExitCode {
         println!("{USAGE}");
         return ExitCode::SUCCESS;
     }
-    let all = || MODULES.iter().copied().flatten();
-    let matches = |test: &Test, filter: &str| test.name().contains(filter);
-    if let Some(filter) = filters.iter().find(|f| !all().any(|t| matches(t, f))) {
+    if let Some(filter) = filters.iter().find(|f| chosen(&[f]).is_empty()) {
         eprintln!("rnic-verbs-tests: no test matches {filter}\n{USAGE}");
         return ExitCode::from(2);
     }
-    let tests: Vec<_> = all()
-        .filter(|test| filters.is_empty() || filters.iter().any(|f| matches(test, f)))
-        .collect();
+    let tests = chosen(&filters);
     Runner::main(|runner| run(runner, &tests))
 }

@@ -214,7 +214,8 @@ fn bad_changes_are_refused() -> Outcome {
     shared.post(0..8)?;
     assert_eq!(shared.srq.set_limit(depth + 1), Err(EINVAL));
     assert_eq!(shared.srq.resize(most + 1), Err(EINVAL));
-    assert_eq!(shared.srq.resize(4), Err(EINVAL));
+    // An SRQ only grows: it has at least this depth already.
+    shared.srq.resize(4)?;
     let after = shared.srq.query()?;
     assert_eq!((after.max_wr, after.srq_limit), (depth, 0));
     Ok(())

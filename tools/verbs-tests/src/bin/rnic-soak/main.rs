@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Seeded episodes of checked traffic, connection churn and one injected fault each.
+
+mod traffic;
+
+use fastrand::Rng;
+use rnic_verbs_tests::{harness::*, verbs::Device, wait::*};
+use std::{
+    env, mem,
+    os::unix::fs::MetadataExt,
+    process::ExitCode,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+use traffic::{Traffic, MEMORY};
+
+/// The most that a fault may do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Harm {
+    None,
+    Connection,
+    Device,
+}
+
+/// A command of `rnic-ctl`, and the one that ends it some milliseconds later.
+struct Fault {
+    command: &'static str,
+    cure: Option<(u64, &'static str)>,
+    harm: Harm,
+}
+
+impl Fault {
+    fn draw(random: &mut Rng, link: Link) -> Self {
+        let (command, cure, harm) = match random.u8(..20) {
+            0 => ("fatal", None, Harm::Device),
+            1 => ("vanish", Some((2500, "return")), Harm::Device),
+            2..=4 => ("delay 200", Some((200, "clear")), Harm::None),
+            5..=7 => ("stall", Some((200, "resume")), Harm::None),
+            8..=10 => ("link down", Some((100, "link up")), Harm::Connection),
+            11..=13 => ("fail-work 5 ACCESS_VIOLATION", None, Harm::Connection),
+            14..=16 if link == Link::Tcp => ("corrupt-crc", None, Harm::Connection),
+            _ => ("reset-connection QP", None, Harm::Connection),
+        };
+        Self {
+            command,
+            cure,
+            harm,
+        }
+    }
+
+    fn inject(&self, qp: u32) -> Outcome {
+        let control = |command: &str| {
+            let command = command.replace("QP", &qp.to_string());
+            output_of("rnic-ctl", &Vec::from_iter(command.split(' ')))
+        };
+        control(self.command)?;
+        if let Some((milliseconds, cure)) = self.cure {
+            sleep(Duration::from_millis(milliseconds));
+            control(cure)?;
+        }
+        Ok(())
+    }
+}
+
+fn connect<'a>(side: &'a Side, random: &mut Rng, paired: bool) -> Outcome<Traffic<'a>> {
+    let depth = random.u8(1..=8);
+    let setup = Setup {
+        bytes: MEMORY,
+        ird: depth,
+        ord: depth,
+        extended: random.bool(),
+        ipv6: random.bool(),
+        ..Setup::default()
+    };
+    let connection = if paired {
+        let (connection, pairing) = side.meet(&setup)?;
+        connection.pair(pairing)?;
+        connection
+    } else {
+        side.connect(&setup)?
+    };
+    Ok(Traffic::new(side, connection, random.usize(..)))
+}
+
+/// Keeps up to three connections busy, and replaces them one by one.
+fn churn(side: &Side, random: &mut Rng) -> Outcome {
+    let mut live = Vec::new();
+    for _ in 0..random.usize(2..8) {
+        if live.len() == 3 {
+            live.swap_remove(random.usize(..3));
+        }
+        let paired = random.u8(..3) == 0;
+        live.push(connect(side, random, paired)?);
+        for _ in 0..random.usize(..30) {
+            let traffic = &live[random.usize(..live.len())];
+            assert!(traffic.round(random)?, "a request failed with no fault");
+        }
+    }
+    Ok(())
+}
+
+/// The identity of the device, which changes when it is registered anew.
+fn incarnation() -> Option<u64> {
+    Some(Device::sysfs().metadata().ok()?.ino())
+}
+
+fn suffer(side: &Side, random: &mut Rng) -> Outcome {
+    let fault = Fault::draw(random, side.link);
+    let injects = side.active == random.bool();
+    eprintln!("fault: {}", fault.command);
+    let before = incarnation();
+    let traffic = connect(side, random, false)?;
+    let qp = traffic.connection.qp.number;
+    let injector = injects
+        .then(|| Child::spawn(|| fault.inject(qp)))
+        .transpose()?;
+
+    if fault.harm == Harm::None {
+        for _ in 0..100 {
+            assert!(traffic.round(random)?, "a request failed");
+        }
+    } else {
+        let deadline = Instant::now() + PATIENCE;
+        while traffic.round(random)? {
+            assert!(Instant::now() < deadline, "the fault has no effect");
+        }
+    }
+    assert!(injector.is_none_or(|injector| injector.wait().success()));
+
+    if fault.harm == Harm::Device && (injects || side.link == Link::Local) {
+        until("DEVICE_FATAL", || traffic.device_failed().then_some(()));
+        until("a new device", || {
+            incarnation().filter(|&now| Some(now) != before)
+        });
+        // The kernel has destroyed the objects.
+        mem::forget(traffic);
+    } else {
+        assert!(!traffic.device_failed());
+        if fault.harm != Harm::None {
+            traffic.connection.ends();
+        }
+        traffic.connection.assert_no_completion();
+        traffic.connection.abandon();
+    }
+    Device::wait_until_active();
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    let numbers: Option<Vec<u64>> = env::args_os()
+        .skip(1)
+        .map(|word| word.to_str()?.parse().ok())
+        .collect();
+    let Some(&[first, count]) = numbers.as_deref() else {
+        eprintln!("usage: rnic-soak FIRST-SEED COUNT");
+        return ExitCode::from(2);
+    };
+    Runner::main(|runner| {
+        for seed in (0..count).map(|i| first.wrapping_add(i)) {
+            let complaints = runner.run(|side| {
+                let mut random = Rng::with_seed(seed);
+                churn(side, &mut random)?;
+                suffer(side, &mut random)
+            })?;
+            if complaints.is_empty() {
+                continue;
+            }
+            return match runner.is_active() {
+                true => Err(Failure(format!(
+                    "seed {seed}, {:?} link:\n{complaints}",
+                    runner.link
+                ))),
+                false => Ok(()),
+            };
+        }
+        Ok(())
+    })
+}

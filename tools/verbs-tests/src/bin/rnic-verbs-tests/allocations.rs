@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Each of the kernel's allocations in each verb fails in turn, and nothing is left behind.
+//!
+//! This needs the fault injection of the debug kernel.
+
+use crate::prelude::*;
+use std::{
+    fs::{self, File},
+    os::unix::fs::FileExt,
+};
+
+tests! {
+    both: [listener],
+    alone: [context_and_pd, queues, regions_and_windows, resizing],
+}
+
+/// Runs `verb` with its first allocation failing, then its second, until it makes no more.
+#[track_caller]
+fn fail_each<T>(mut verb: impl FnMut() -> Result<T>) -> Outcome {
+    for (setting, value) in [
+        ("failslab/ignore-gfp-wait", "N"),
+        ("fail_page_alloc/ignore-gfp-wait", "N"),
+        ("fail_page_alloc/min-order", "0"),
+    ] {
+        fs::write(format!("/sys/kernel/debug/{setting}"), value)?;
+    }
+    let countdown = File::options()
+        .read(true)
+        .write(true)
+        .open("/proc/thread-self/fail-nth")?;
+    let objects = Device::debugfs()?.join("objects");
+    let before = fs::read_to_string(&objects)?;
+    let mut refusals = 0;
+    for nth in 1.. {
+        let mut left = [0];
+        countdown.write_at(nth.to_string().as_bytes(), 0)?;
+        let outcome = verb();
+        countdown.read_at(&mut left, 0)?;
+        countdown.write_at(b"0", 0)?;
+        let refusal = outcome.err();
+        assert_eq!(fs::read_to_string(&objects)?, before, "allocation {nth}");
+        if left != *b"0" {
+            assert_eq!(refusal, None);
+            break;
+        }
+        refusals += usize::from(refusal.is_some());
+    }
+    assert!(refusals > 0, "no allocation was made to fail");
+    Ok(())
+}
+
+fn context_and_pd() -> Outcome {
+    let device = Device::get();
+    fail_each(|| device.open_again())?;
+    fail_each(Pd::new)
+}
+
+fn queues() -> Outcome {
+    let (pd, cq) = (Pd::new()?, Cq::new(1)?);
+    fail_each(|| Cq::new(100))?;
+    fail_each(|| Srq::new(&pd, 100, 1))?;
+    fail_each(|| Qp::new(QpSetup::small(&pd, &cq)))
+}
+
+fn regions_and_windows() -> Outcome {
+    let (pd, buffer) = (Pd::new()?, Buffer::new(MIB)?);
+    let register = || Region::new(&pd, &buffer, 0..MIB, ALL_RIGHTS);
+    fail_each(register)?;
+    // Now that it would share this one's pages.
+    let mut region = register()?;
+    fail_each(register)?;
+    fail_each(|| region.reregister(None, Some(1..MIB), None))?;
+    fail_each(|| Window::new(&pd, IBV_MW_TYPE_2))
+}
+
+fn resizing() -> Outcome {
+    let end = crate::notifying::flusher(&Cq::new(4)?)?;
+    let receives = end.receive_many(2, &[]);
+    fail_each(|| {
+        end.recv_cq
+            .resize(if end.recv_cq.entries() < 100 { 100 } else { 4 })
+    })?;
+    end.all_flushed(&receives);
+
+    let srq = Srq::new(&end.pd, 1, 1)?;
+    let mut depth = 2;
+    fail_each(|| srq.resize(depth).map(|()| depth *= 2))
+}
+
+fn listener(side: &Side) -> Outcome {
+    if side.active {
+        return Ok(());
+    }
+    Device::get();
+    let address = (side.passive_address(false)?, 0).into();
+    fail_each(|| Id::listening(address))
+}
