@@ -6,7 +6,7 @@ use super::Adapter;
 use crate::wr::{cmd::*, Be32};
 use kernel::{
     prelude::*,
-    sync::{atomic::Relaxed, Arc},
+    sync::{atomic::Relaxed, Arc, SetOnce},
 };
 
 #[derive(Clone, Copy)]
@@ -38,7 +38,7 @@ pub(crate) struct Object {
     adapter: Arc<Adapter>,
     kind: Kind,
     handle: Be32,
-    destroyed: kernel::sync::SetOnce<()>,
+    destroyed: SetOnce<()>,
 }
 
 impl Adapter {
@@ -49,7 +49,7 @@ impl Adapter {
             adapter: self.clone(),
             kind,
             handle,
-            destroyed: kernel::sync::SetOnce::new(),
+            destroyed: SetOnce::new(),
         }
     }
 

@@ -4,7 +4,7 @@
 
 use super::{Adapter, DmaMemory, Kind, Object};
 use crate::{
-    sys::rdma::{Access, Udata, Umem, UserRange},
+    sys::rdma::{Access, Pages, Udata, Umem, UserRange},
     wr::{
         cmd::{LongLength, NsmrPbl, NsmrRegister, PageList, FIRST_PAGES},
         codes::MemFlags,
@@ -24,21 +24,21 @@ pub(crate) struct PageSource<I> {
     pub(crate) extension: LongLength,
 }
 
-impl<'a> PageSource<crate::sys::rdma::Pages<'a>> {
+impl<'a> PageSource<Pages<'a>> {
     pub(crate) fn of(umem: &'a Umem) -> Result<Self> {
-        let range = umem.range();
         Self::new(
             umem.pages(),
             umem.page_size(),
-            range.iova % umem.page_size(),
-            range.length,
+            umem.offset(),
+            umem.range().length,
         )
     }
 }
 
 impl<I: Iterator<Item = u64>> PageSource<I> {
     fn new(addresses: I, page_size: u64, offset: u64, length: u64) -> Result<Self> {
-        let pages = offset.saturating_add(length).div_ceil(page_size);
+        let pages = offset.saturating_add(length).saturating_add(page_size - 1)
+            >> page_size.trailing_zeros();
         let pages = u32::try_from(pages)
             .ok()
             .filter(|&pages| pages <= MAX_PAGES)

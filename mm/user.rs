@@ -37,13 +37,7 @@ fn pin(user: &Udata<'_>, range: UserRange, access: Access) -> Result<Arc<Umem>> 
 
 /// Whether both have the same bytes of the same pages.
 fn same_memory(a: &Umem, b: &Umem) -> bool {
-    let layout = |umem: &Umem| {
-        (
-            umem.page_size(),
-            umem.range().iova % umem.page_size(),
-            umem.range().length,
-        )
-    };
+    let layout = |umem: &Umem| (umem.page_size(), umem.offset(), umem.range().length);
     layout(a) == layout(b) && a.pages().eq(b.pages())
 }
 

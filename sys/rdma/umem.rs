@@ -81,7 +81,12 @@ impl Umem {
         self.raw().writable() != 0
     }
 
-    /// The first byte lies at `iova` modulo this size in the first page.
+    /// Where the first byte lies in the first page.
+    pub(crate) fn offset(&self) -> u64 {
+        self.raw().iova & (self.page_size - 1)
+    }
+
+    /// A power of two.
     pub(crate) fn page_size(&self) -> u64 {
         self.page_size
     }

@@ -1,0 +1,46 @@
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+# shellcheck shell=bash
+#
+# What the suites share that take the driver apart and put it together again.
+
+# shellcheck source=tools/tests/programs/pair.sh
+source /opt/rnic/src/tools/tests/programs/pair.sh
+
+SYSFS=/sys/class/infiniband/$RNIC_DEV
+ADAPTER=$(basename /sys/bus/pci/drivers/rnic/0000:*)
+DEBUGFS=/sys/kernel/debug/rnic/$ADAPTER
+
+port_is() { [[ -e $SYSFS/ports/1/state && $(<"$SYSFS/ports/1/state") == *"$1" ]] 2>/dev/null; }
+is_active() { retry 60 port_is ACTIVE; }
+is_unregistered() { retry 60 test ! -e "$SYSFS"; }
+
+# Whether neither the driver nor the adapter has an object.
+no_objects() {
+	local objects
+	objects=$(<"$DEBUGFS/objects")
+	[[ $objects == *'qps 0 0'* && ! $objects =~ [1-9] ]]
+}
+nothing_is_left() { retry 30 no_objects || ! cat "$DEBUGFS/objects"; }
+
+# Moves data over a new connection, and checks it.
+works() { is_active && rnic-completions; }
+
+# Starts a transfer that would last for minutes. LOAD has the server's and the client's process ids.
+start_load() {
+	local command=(ib_write_bw -d "$RNIC_DEV" -F -R -s 65536 -D 300 -p $((PORT += 1)))
+	"${command[@]}" &>/dev/null &
+	LOAD=($!)
+	retry 60 listens_cm || return
+	"${command[@]}" "$RNIC_ADDR" &>/dev/null &
+	LOAD+=($!)
+	local before
+	before=$(<"$SYSFS/ports/1/hw_counters/tx_bytes")
+	retry 60 _has_sent $((before + (16 << 20)))
+}
+_has_sent() { (($(<"$SYSFS/ports/1/hw_counters/tx_bytes") > $1)); }
+
+stop_load() {
+	kill -KILL "${LOAD[@]}" 2>/dev/null
+	wait "${LOAD[@]}" 2>/dev/null
+	return 0
+}
