@@ -42,7 +42,7 @@ impl Adapter {
     }
 
     /// Has the adapter halted soon if a ring is corrupt. For any context.
-    pub(super) fn check(&self, result: Result<(), Corrupt>) {
+    pub(crate) fn check(&self, result: Result<(), Corrupt>) {
         if result.is_err() {
             self.corrupt.store(true, Relaxed);
             self.monitor.fire();

@@ -131,8 +131,13 @@ impl Cq {
 
 impl CqOps for Cq {
     fn poll(&self, array: &mut WcArray<'_>) -> Result {
-        self.completions()?
-            .poll(array, self.object.adapter().is_halted());
+        let (adapter, completions) = (self.object.adapter(), self.completions()?);
+        // Read first: only then is the ring known to hold all that the adapter wrote.
+        let halted = adapter.is_halted();
+        adapter.check(completions.poll(array));
+        if halted {
+            completions.flush(array);
+        }
         Ok(())
     }
 

@@ -11,7 +11,7 @@ use crate::{
     wr::{
         codes::{Notify, WrType},
         completion::{Completion, Extra, Opcode},
-        ring::{Arming, Consumer, Ring},
+        ring::{Arming, Consumer, Corrupt, Ring},
         work::Cqe,
     },
 };
@@ -84,33 +84,34 @@ impl Completions {
         })
     }
 
-    /// `halted` must have been read before: the ring is then known to be complete.
-    pub(super) fn poll(&self, array: &mut WcArray<'_>, halted: bool) {
+    /// Takes entries from the ring. After one that fits no request, that request may never complete.
+    pub(super) fn poll(&self, array: &mut WcArray<'_>) -> Result<(), Corrupt> {
         let memory = &*self.memory;
         let mut guard = self.state.lock();
         let State {
             consumer, sources, ..
         } = &mut *guard;
 
-        // A corrupt index must not keep flushes from getting through.
-        let pending = consumer.pending(memory).unwrap_or(0);
-        for _ in 0..pending {
+        let mut result = Ok(());
+        for _ in 0..consumer.pending(memory)? {
             if array.is_full() {
                 break;
             }
             let index = consumer.advance();
             let cqe: Cqe = consumer.ring().read(memory, index);
-            if let Some((qp, source)) = sources.get(&origin(&cqe)) {
-                if let Some(completion) = source.complete(&cqe) {
-                    array.push(work_completion(qp, completion));
-                }
+            let source = sources.get(&origin(&cqe));
+            match source.and_then(|(qp, source)| Some((qp, source.complete(&cqe)?))) {
+                Some((qp, completion)) => array.push(work_completion(qp, completion)),
+                None => result = Err(Corrupt),
             }
         }
-        if pending > 0 {
-            consumer.release(memory);
-        }
+        consumer.release(memory);
+        result
+    }
 
-        for (qp, source) in sources.values().take_while(|_| halted) {
+    /// Completes what a halted adapter has left outstanding.
+    pub(super) fn flush(&self, array: &mut WcArray<'_>) {
+        for (qp, source) in self.state.lock().sources.values() {
             while !array.is_full() {
                 let Some(completion) = source.flush() else {
                     break;
@@ -120,16 +121,14 @@ impl Completions {
         }
     }
 
-    /// Arms the CQ, and says whether entries wait.
+    /// Arms the CQ, and says whether there is a reason to poll.
     pub(super) fn arm(&self, when: Notify) -> bool {
         let mut guard = self.state.lock();
         let State {
             consumer, arming, ..
         } = &mut *guard;
         arming.arm(consumer.ring(), &*self.memory, when);
-        consumer
-            .pending(&*self.memory)
-            .is_ok_and(|pending| pending > 0)
+        consumer.pending(&*self.memory) != Ok(0)
     }
 
     pub(super) fn has_outstanding(&self) -> bool {

@@ -16,6 +16,8 @@ pub struct Shadow {
     /// The `byte_len` to expect, or the size of a receive.
     pub length: u32,
     pub kind: WrType,
+    /// It completes even on success.
+    pub signalled: bool,
 }
 
 /// The opcode of a work completion.

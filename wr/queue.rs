@@ -67,6 +67,7 @@ fn push_receive(
         wr_id,
         length: length.min(MAX_MESSAGE.into()) as u32,
         kind: WrType::RECV,
+        signalled: true,
     })
 }
 
@@ -150,6 +151,7 @@ impl<S: DerefMut<Target = [Shadow]>> WorkQueue<S> {
             wr_id,
             length: request.byte_len(),
             kind,
+            signalled: request.header.flags.contains(HeaderFlags::SIGNALED),
         };
         Ok(())
     }
@@ -182,15 +184,18 @@ impl<S: DerefMut<Target = [Shadow]>> WorkQueue<S> {
     }
 
     /// Retires the request that `cqe` names and the unsignalled ones before it. Returns `None`,
-    /// and changes nothing, if it names no outstanding request.
+    /// and changes nothing, if it names no outstanding request or passes over a signalled one.
     #[inline]
     pub fn complete(&mut self, cqe: &Cqe) -> Option<Completion> {
         let index = cqe.header.wqe_count.get();
-        if index.wrapping_sub(self.retired) >= self.outstanding() {
+        let earlier = index.wrapping_sub(self.retired);
+        let shadow = |n| &self.shadows[self.shape.ring.position(self.retired.wrapping_add(n))];
+        if earlier >= self.outstanding() || (0..earlier).any(|n| shadow(n).signalled) {
             return None;
         }
+        let completion = shadow(earlier).complete(cqe);
         self.retired = index.wrapping_add(1);
-        Some(self.shadows[self.shape.ring.position(index)].complete(cqe))
+        Some(completion)
     }
 
     #[inline]

@@ -18,6 +18,7 @@ fn shadow(kind: WrType, length: u32) -> Shadow {
         wr_id: WR_ID,
         length,
         kind,
+        signalled: true,
     }
 }
 

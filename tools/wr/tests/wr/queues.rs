@@ -133,6 +133,19 @@ fn a_receive_queue_runs_past_index_65536() {
     }
 }
 
+#[test]
+fn a_completion_cannot_pass_over_a_signalled_request() {
+    let mut queue = Queue::send(4);
+    let signalled = SendRequest::new(WrType::SEND, HeaderFlags::SIGNALED);
+    for (wr_id, request) in (0..).zip([send(), signalled, signalled]) {
+        queue.push(wr_id, request, &[]).unwrap();
+    }
+    assert!(!queue.host.submit(&queue.ram));
+    let mut complete = |index| queue.host.complete(&entry(WrType::SEND, index, 0));
+    let ids = [2, 1, 2].map(|index| complete(index).map(|done| done.wr_id));
+    assert_eq!(ids, [None, Some(1), Some(2)]);
+}
+
 #[derive(Clone, Debug)]
 enum Step {
     Push(u32),
