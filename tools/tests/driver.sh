@@ -7,7 +7,8 @@
 source /opt/rnic/src/tools/tests/programs/pair.sh
 
 SYSFS=/sys/class/infiniband/$RNIC_DEV
-ADAPTER=$(basename /sys/bus/pci/drivers/rnic/0000:*)
+DRIVER=/sys/bus/pci/drivers/rnic
+ADAPTER=$(basename "$DRIVER"/0000:*)
 DEBUGFS=/sys/kernel/debug/rnic/$ADAPTER
 
 port_is() { [[ -e $SYSFS/ports/1/state && $(<"$SYSFS/ports/1/state") == *"$1" ]] 2>/dev/null; }
@@ -44,3 +45,10 @@ stop_load() {
 	wait "${LOAD[@]}" 2>/dev/null
 	return 0
 }
+
+# reload PARAMETER...
+reload() { rmmod rnic && insmod /opt/rnic/rnic.ko "$@" && is_active; }
+
+forget_messages() { dmesg --clear; }
+await_message() { retry 60 _has_said "$1" || ! dmesg; }
+_has_said() { [[ $(dmesg) == *"$1"* ]]; }

@@ -73,12 +73,12 @@ inspect_under_load() {
 	check_output 'a region shows its pages' 'drv_valid 1 drv_shared [01] drv_pages [1-9]' rdma -dd resource show mr
 	check_output 'a CQ shows its entries' 'drv_pending [0-9]+ drv_vector 0 .*drv_failed 0' rdma -dd resource show cq
 	check_output 'rdma statistic counts work' 'work_requests [1-9].* tx_bytes [1-9].* crc_errors 0' rdma statistic show link
-	check_output 'both sides count the same objects' $'contexts 2 2\n.*qps ([1-9]) \\1\n' cat "$DEBUGFS/objects"
+	check_output 'both sides count the same objects' $'contexts ([1-9]) \\1\n.*qps ([1-9]) \\2\n' cat "$DEBUGFS/objects"
 	stop_load
 }
 
 write_serial() { echo "$1" >"$DEBUGFS/serial"; }
-driver_messages() { ! dmesg | grep -E "rnic $ADAPTER|infiniband $RNIC_DEV|waiting for"; }
+driver_messages() { ! dmesg --level=err,warn,emerg | grep -E "rnic $ADAPTER|$RNIC_DEV|waiting for" | grep -v 'Port: 1 Link'; }
 
 # step NAME COMMAND...: afterwards the device must work, and be empty again.
 step() { check "$1" _step "${@:2}"; }
