@@ -8,11 +8,12 @@
 
 mod adapter;
 mod config;
+pub mod control;
 mod device;
 pub mod dma;
 pub mod engine;
+mod faults;
 pub mod net;
-mod pci;
 pub mod service;
 pub mod timing;
 

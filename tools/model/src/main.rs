@@ -7,17 +7,15 @@ mod front;
 use clap::Parser;
 use ipnet::IpNet;
 use rnic_model::Config;
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    io::{self, Write as _},
+    path::PathBuf,
+    process::ExitCode,
+};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-const AFTER_HELP: &str = "\
-Give QEMU (11.1 or later) shared memory, the device, and a network interface with the same MAC:
-  -object memory-backend-memfd,id=ram,size=SIZE,share=on -machine q35,memory-backend=ram
-  -device '{\"driver\":\"vfio-user-pci\",\"socket\":{\"type\":\"unix\",\"path\":\"PATH\"}}'
-  -device virtio-net-pci,mac=MAC,netdev=...
-
-RUST_LOG sets the level of the log on standard error: warn (the default), info or debug.";
+const AFTER_HELP: &str = "RUST_LOG sets the level of the log: warn (the default), info or debug.";
 
 /// An iWARP RDMA adapter for QEMU, served as a vfio-user PCI device.
 #[derive(Parser)]
@@ -35,6 +33,9 @@ struct Options {
     /// The file that holds the adapter's flash. It is created at the first write
     #[arg(long, value_name = "FILE")]
     flash: Option<PathBuf>,
+    /// A Unix socket to create for rnic-ctl
+    #[arg(long, value_name = "PATH")]
+    control: Option<PathBuf>,
     /// Ask peers for MPA's CRC32c
     #[arg(long)]
     crc: bool,
@@ -44,6 +45,43 @@ struct Options {
     /// Report another version of the host interface, to test drivers
     #[arg(long, value_name = "N", default_value_t = rnic_wr::regs::IVN)]
     interface_version: u32,
+    /// Print the arguments for a QEMU with this much memory, one a line, and exit. Add a
+    /// `-netdev` whose id is `rnic`
+    #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..))]
+    print_qemu_args: Option<u32>,
+}
+
+impl Options {
+    fn qemu_args(&self, memory: u32) -> io::Result<String> {
+        let path = self
+            .socket
+            .to_str()
+            .ok_or(io::Error::other("QEMU needs a path in UTF-8"))?;
+        let device = serde_json::json!({"driver": "vfio-user-pci", "socket": {"type": "unix", "path": path}});
+        let mac = self.mac.map(|octet| format!("{octet:02x}")).join(":");
+        Ok(format!(
+            "-m\n{memory}M\n\
+            -object\nmemory-backend-memfd,id=ram,size={memory}M,share=on\n\
+            -machine\nq35,memory-backend=ram\n\
+            -device\n{device}\n\
+            -device\nvirtio-net-pci,mac={mac},netdev=rnic\n"
+        ))
+    }
+
+    fn run(self) -> io::Result<()> {
+        if let Some(memory) = self.print_qemu_args {
+            return io::stdout().write_all(self.qemu_args(memory)?.as_bytes());
+        }
+        let config = Config {
+            mac: self.mac,
+            nets: self.net,
+            flash: self.flash,
+            crc: self.crc,
+            receive_wait: !self.no_receive_wait,
+            interface_version: self.interface_version,
+        };
+        front::serve(&config, &self.socket, self.control.as_deref())
+    }
 }
 
 fn mac(text: &str) -> Result<[u8; 6], &'static str> {
@@ -68,15 +106,7 @@ fn main() -> ExitCode {
         .with(filter.unwrap_or_else(|| Targets::new().with_default(Level::WARN)))
         .init();
 
-    let config = Config {
-        mac: options.mac,
-        nets: options.net,
-        flash: options.flash,
-        crc: options.crc,
-        receive_wait: !options.no_receive_wait,
-        interface_version: options.interface_version,
-    };
-    match front::serve(&config, &options.socket) {
+    match options.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("rnic-model: {error}");

@@ -49,7 +49,7 @@ impl Adapter {
         })
     }
 
-    fn counters(&self, out: &mut Text) -> fmt::Result {
+    pub fn counters(&self, out: &mut impl Write) -> fmt::Result {
         Counter::NAMED.iter().try_for_each(|(counter, name)| {
             writeln!(out, "{} {}", name.to_lowercase(), self.counter(*counter))
         })

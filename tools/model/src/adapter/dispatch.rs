@@ -35,7 +35,10 @@ impl Adapter {
         let Header { id, context, .. } = decode(request);
         let verb = Verb::new(id);
         self.engine.count(Counter::COMMANDS, 1);
-        let result = self.serve(verb, (request, &mut reply));
+        let result = match self.engine.faults.command_failure(verb) {
+            Some(status) => Err(status),
+            None => self.serve(verb, (request, &mut reply)),
+        };
         self.engine.executed.verbs[usize::from(id)] |= result.is_ok();
         let header = Header {
             id,

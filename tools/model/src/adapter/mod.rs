@@ -15,12 +15,16 @@ use crate::{
     timing::{Backoff, WATCH},
     Activity, Config,
 };
+use dispatch::Reply;
 use rnic_wr::{
     cmd::Counter,
+    codes::Verb,
+    regs::KERNEL_CONTEXT,
     ring::{Consumer, Producer},
     shape::{REPLIES, REQUESTS},
+    Header,
 };
-use std::{io, time::Instant};
+use std::{io, mem::offset_of, time::Instant};
 
 /// A copy of a slot of the request ring.
 type Slot = [u8; REQUESTS.slot_size()];
@@ -54,6 +58,8 @@ struct Queues {
     parked: bool,
     /// A request waits for room for its reply or its events.
     stalled: bool,
+    /// A reply that an injected fault holds back.
+    late: Option<Reply>,
 }
 
 pub struct Adapter {
@@ -105,6 +111,7 @@ impl Adapter {
             replies: (replies, Producer::new(REPLIES)),
             parked: true,
             stalled: false,
+            late: None,
         });
         Ok(())
     }
@@ -113,7 +120,7 @@ impl Adapter {
         self.engine.count(Counter::DOORBELLS, 1);
         self.engine.doorbell(context, word);
         // This doorbell may have used up the request ring's wish for one.
-        if let (rnic_wr::regs::KERNEL_CONTEXT, Some(queues)) = (context, &mut self.queues) {
+        if let (KERNEL_CONTEXT, Some(queues)) = (context, &mut self.queues) {
             queues.parked = false;
         }
     }
@@ -191,9 +198,7 @@ impl Adapter {
                 break;
             };
             let reply = self.dispatch(&request);
-            if let Some((memory, producer)) = self.queues.as_mut().map(|own| &mut own.replies) {
-                producer.push(&memory.view(&self.engine.dma), &reply);
-            }
+            self.answer(reply);
             self.pass_orders();
             served += 1;
         }
@@ -222,9 +227,45 @@ impl Adapter {
         Ok(Some(request))
     }
 
+    fn answer(&mut self, mut reply: Reply) {
+        let faults = &mut self.engine.faults;
+        if faults.reply_is_late(Verb::new(reply[offset_of!(Header, id)])) {
+            let queues = self.queues.take();
+            if self.stage == Stage::Terminated {
+                self.reset();
+            }
+            self.queues = queues.map(|queues| Queues {
+                late: Some(reply),
+                ..queues
+            });
+            return;
+        }
+        faults.garble(&mut reply);
+        for _ in 0..=u8::from(faults.repeats()) {
+            self.push_reply(&reply);
+        }
+    }
+
+    /// There is room for every reply but those that faults add.
+    fn push_reply(&mut self, reply: &Reply) {
+        if let Some((memory, producer)) = self.queues.as_mut().map(|own| &mut own.replies) {
+            let memory = memory.view(&self.engine.dma);
+            if producer.room(&memory).is_ok_and(|room| room > 0) {
+                producer.push(&memory, reply);
+            }
+        }
+    }
+
+    pub fn send_late_reply(&mut self) {
+        if let Some(reply) = self.queues.as_mut().and_then(|queues| queues.late.take()) {
+            self.push_reply(&reply);
+            self.publish_replies();
+        }
+    }
+
     fn publish_replies(&mut self) {
         if let Some((memory, producer)) = self.queues.as_ref().map(|own| &own.replies) {
-            producer.publish(&memory.view(&self.engine.dma));
+            (self.engine.faults).publish(producer, &memory.view(&self.engine.dma));
             self.engine.interrupt(0);
         }
     }

@@ -63,6 +63,7 @@ impl Adapter {
             return Err(Status::INVALID_MODE);
         }
         self.engine.open(request.user_context.get(), request.flags);
+        self.update_link();
         self.stage = Stage::Open;
         Ok(RnicOpenReply {
             header: Header::default(),
@@ -140,12 +141,28 @@ impl Adapter {
             SetOption::LINK_UP | SetOption::LINK_DOWN => {
                 let up = request.option == SetOption::LINK_UP;
                 self.engine.set_link(up);
-                self.pass_orders();
-                self.net.set_link(up);
+                self.update_link();
             }
             _ => return Err(Status::INVALID_MODIFIER),
         }
         Ok(Header::default())
+    }
+
+    /// Takes the adapter's own link down, as an injected fault, or brings it back.
+    pub fn set_own_link(&mut self, up: bool) {
+        if self.engine.faults.link_down == up {
+            self.engine.set_own_link(up);
+            self.update_link();
+            if self.stage == Stage::Open {
+                self.engine.report_link();
+            }
+        }
+    }
+
+    fn update_link(&mut self) {
+        self.pass_orders();
+        let down = self.engine.addresses.link_down || self.engine.faults.link_down;
+        self.net.set_link(!down);
     }
 
     pub(super) fn get_config(&self, request: &RnicGetConfig) -> Result<RnicGetConfigReply, Status> {

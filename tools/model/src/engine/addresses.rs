@@ -2,7 +2,11 @@
 
 //! The adapter's addresses, routes and link state.
 
-use super::{qp::Link, Engine};
+use super::{
+    link::Ends,
+    qp::{Link, Qp},
+    Engine,
+};
 use ipnet::IpNet;
 use rnic_wr::{limits::MAX_ADDRESSES, status::Status};
 use std::net::IpAddr;
@@ -77,8 +81,9 @@ impl Engine {
     pub(crate) fn del_address(&mut self, ip: IpAddr) -> Result<(), Status> {
         let place = self.addresses.own.iter().position(|own| own.addr() == ip);
         (self.addresses.own).remove(place.ok_or(Status::NOT_FOUND)?);
-        self.cut_all(Status::ADDR_NOT_AVAIL, |link, local, remote| {
-            link != Link::None && (local == ip || remote == ip)
+        self.cut_all(Status::ADDR_NOT_AVAIL, |qp| {
+            let uses = |ends: Ends| ends.local.ip() == ip || ends.remote.ip() == ip;
+            qp.link != Link::None && qp.ends.is_some_and(uses)
         });
         Ok(())
     }
@@ -86,16 +91,13 @@ impl Engine {
     pub(crate) fn set_link(&mut self, up: bool) {
         self.addresses.link_down = !up;
         if !up {
-            self.cut_all(Status::NET_DOWN, |link, _, _| link == Link::Tcp);
+            self.cut_all(Status::NET_DOWN, |qp| qp.link == Link::Tcp);
         }
     }
 
-    fn cut_all(&mut self, refusal: Status, hit: impl Fn(Link, IpAddr, IpAddr) -> bool) {
-        let cut = self.qps.iter().filter_map(|(id, qp)| {
-            let ends = qp.ends?;
-            hit(qp.link, ends.local.ip(), ends.remote.ip()).then_some(id)
-        });
-        for id in cut.collect::<Vec<_>>() {
+    pub(super) fn cut_all(&mut self, refusal: Status, hit: impl Fn(&Qp) -> bool) {
+        let cut = self.qps.iter().filter(|(_, qp)| hit(qp));
+        for id in cut.map(|(id, _)| id).collect::<Vec<_>>() {
             self.cut(id, refusal);
         }
     }

@@ -7,9 +7,10 @@
 use super::{
     end::Parting,
     endpoints::{Origin, Phase, Step, Undecided},
-    link::{Connect, Depths, Ends, Greeting, Order, QpId},
+    link::{Connect, Depths, End, Ends, Greeting, Order, QpId},
     qp::{Change, Link, Pairing, State},
     timers::Timer,
+    work::Feed,
     Engine,
 };
 use crate::timing::REQUEST;
@@ -76,6 +77,7 @@ impl Engine {
         }
         qp.ends = Some(connect.ends);
         let link = match source {
+            _ if self.faults.link_down => Err(Status::NET_DOWN),
             Ok(_) if here => self.request_here(id, &connect),
             Ok(_) => Ok(Link::Tcp),
             Err(status) => Err(status),
@@ -174,7 +176,7 @@ impl Engine {
             return;
         };
         if qp.pairing.is_some() {
-            self.ended(id, super::link::End::Broken(EventId::LLP_CONNECTION_LOST));
+            self.ended(id, End::Broken(EventId::LLP_CONNECTION_LOST));
         } else if qp.change(&self.dma, Change::Refuse).is_ok() {
             qp.endpoint = 0;
             self.detach(id, Parting::Silent);
@@ -318,7 +320,7 @@ impl Engine {
             // A peer that cannot be reached is one that never comes.
             let wanted = local.filter(|ip| self.addresses.owns(*ip));
             let source = (self.addresses).source(wanted.unwrap_or([0; 4].into()), remote);
-            if let Ok(local) = source {
+            if let (Ok(local), false) = (source, self.faults.link_down) {
                 seek = Some(Ends {
                     local: (local, 0).into(),
                     remote: (remote, 0).into(),
@@ -327,15 +329,25 @@ impl Engine {
             }
         } else {
             qp.pairing = Some(Pairing::Here(peer));
-            let other = self.qps.get(peer).map(|other| (other.link, other.pairing));
-            if other == Some((Link::Seeking, Some(Pairing::Here(id)))) {
-                self.join(id, peer);
-                self.paired(id);
-                self.paired(peer);
-            }
+            self.meet(id);
         }
         self.wake(id);
         Ok(seek)
+    }
+
+    /// Joins a QP that seeks its peer on this adapter, if that one seeks it too.
+    pub(super) fn meet(&mut self, id: QpId) {
+        let sought = |id| match self.qps.get(id).map(|qp| (qp.link, qp.pairing)) {
+            Some((Link::Seeking, Some(Pairing::Here(peer)))) if !self.faults.link_down => {
+                Some(peer)
+            }
+            _ => None,
+        };
+        if let Some(peer) = sought(id).filter(|peer| sought(*peer) == Some(id)) {
+            self.join(id, peer);
+            self.paired(id);
+            self.paired(peer);
+        }
     }
 
     /// A link reports that a paired QP has met its peer.
@@ -343,7 +355,7 @@ impl Engine {
         if let Some(qp) = self.qps.get_mut(id).filter(|qp| qp.pairing.is_some()) {
             // One that has met a peer before is in RTS already.
             let _ = qp.change(&self.dma, Change::Establish);
-            qp.sq.feed = super::send::Feed::Hungry;
+            qp.sq.feed = Feed::Hungry;
             self.timers.cancel(Timer::Retry(id));
             self.wake(id);
         }

@@ -16,6 +16,7 @@ use rnic_wr::{
     Header,
 };
 use std::time::Duration;
+use zerocopy::IntoBytes as _;
 
 /// In a shared CQ at least this deep, flushes leave a quarter free. Kernel consumers reserve no
 /// room for flushing unsignalled work, which would otherwise make their other QPs overflow.
@@ -116,6 +117,7 @@ impl Engine {
         }
         let elapsed = self.now.saturating_duration_since(self.epoch);
         cqe.timestamp.set(elapsed.as_nanos() as u64);
+        self.faults.garble(cqe.as_mut_bytes());
         cq.producer.push(&memory, &cqe);
         cq.room -= 1;
         // On the local link the sender's completion follows, and must not be seen first.
@@ -152,7 +154,7 @@ impl Engine {
             };
             let (added, urgent) = std::mem::take(&mut cq.fresh);
             let memory = cq.memory.view(&self.dma);
-            cq.producer.publish(&memory);
+            self.faults.publish(&cq.producer, &memory);
             let fired = cq.arming.fire(cq.producer.ring(), &memory, urgent);
             let Some(held) = cq.held.or(fired.then_some(0)) else {
                 continue;
@@ -178,12 +180,14 @@ impl Engine {
             let vector = due.trailing_zeros() as usize;
             due &= due - 1;
             let ring = &mut self.cqs.vectors[vector];
-            let delivered = ring.deliver(&self.dma, |handle| {
+            let delivered = ring.deliver(&self.dma, &mut self.faults, |handle, faults| {
                 let context = self.cqs.table.get_mut(handle).map_or(0, |cq| {
                     cq.queued = false;
                     cq.user_context
                 });
-                context.to_be_bytes()
+                let mut entry = context.to_be_bytes();
+                faults.garble(&mut entry);
+                entry
             });
             if ring.waiting.is_empty() {
                 self.cqs.due &= !(1 << vector);

@@ -2,7 +2,8 @@
 
 //! The adapter's state as text, for CONSOLE.
 
-use super::{endpoints::Entry, Engine};
+use super::{endpoints::Entry, keys::Kind, Engine};
+use rnic_wr::codes::QpState;
 use std::fmt::{Result, Write};
 
 impl Engine {
@@ -31,6 +32,7 @@ impl Engine {
                 }
             }
         }
+        self.dump_qps(out)?;
         self.dump_queues(out)?;
         for (pd, users) in &self.keys.pds {
             writeln!(out, "pd {pd} objects {users}")?;
@@ -38,9 +40,9 @@ impl Engine {
         for (_, key) in self.keys.table.iter() {
             let kind = match key.kind {
                 _ if key.is_ring() => "ring",
-                super::keys::Kind::Region { .. } => "region",
-                super::keys::Kind::Fast { .. } => "fast",
-                super::keys::Kind::Window { .. } => "window",
+                Kind::Region { .. } => "region",
+                Kind::Fast { .. } => "fast",
+                Kind::Window { .. } => "window",
             };
             writeln!(
                 out,
@@ -51,12 +53,12 @@ impl Engine {
         Ok(())
     }
 
-    fn dump_queues(&self, out: &mut impl Write) -> Result {
+    pub(crate) fn dump_qps(&self, out: &mut impl Write) -> Result {
         for (handle, qp) in self.qps.iter() {
             write!(
                 out,
                 "qp {handle} {:?} link {:?} pd {} ird {} ord {} sends {} receives {} wait {:?}",
-                rnic_wr::codes::QpState::from(qp.state),
+                QpState::from(qp.state),
                 qp.link,
                 qp.owner.pd,
                 qp.depths.ird,
@@ -73,6 +75,10 @@ impl Engine {
             }
             writeln!(out)?;
         }
+        Ok(())
+    }
+
+    fn dump_queues(&self, out: &mut impl Write) -> Result {
         for (handle, cq) in self.cqs.table.iter() {
             let (depth, entries) = (cq.producer.ring().depth(), cq.producer.index());
             writeln!(

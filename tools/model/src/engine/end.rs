@@ -7,8 +7,8 @@ use super::{
     link::{End, Fault, Order, QpId, Ticket},
     qp::{Change, Link, Qp, State, Wait},
     schedule::Turn,
-    send::{Feed, Stage},
     timers::Timer,
+    work::{Feed, Stage},
     Engine,
 };
 use crate::timing::CLOSE;
@@ -139,7 +139,13 @@ impl Engine {
             let waiters = &mut self.srqs.get_mut(qp.srq?)?.waiters;
             waiters.retain(|other| *other != id);
         }
-        for timer in [Timer::Receive, Timer::Retry, Timer::Close, Timer::Flush] {
+        for timer in [
+            Timer::Receive,
+            Timer::Retry,
+            Timer::Close,
+            Timer::Delay,
+            Timer::Flush,
+        ] {
             self.timers.cancel(timer(id));
         }
 

@@ -49,8 +49,11 @@ impl Engine {
         let id = EventId::new(event.header.id);
         tracing::debug!(?id, kind = ?event.resource_type, handle = event.resource.get(), "event");
         self.executed.events[usize::from(id.get())] = true;
-        if let Some(ring) = &mut self.events.ring {
-            ring.waiting.push_back(message.as_bytes().to_vec());
+        let message = message.as_bytes().to_vec();
+        match (&mut self.events.ring, &mut self.faults.liar) {
+            (Some(ring), Some(liar)) => liar.queue_event(message, &mut ring.waiting),
+            (Some(ring), None) => ring.waiting.push_back(message),
+            (None, _) => {}
         }
     }
 
@@ -79,7 +82,9 @@ impl Engine {
         let Some(ring) = &mut self.events.ring else {
             return Ok(false);
         };
-        let any = ring.deliver(&self.dma, |bytes| bytes).or(Err("event"))?;
+        let any = ring
+            .deliver(&self.dma, &mut self.faults, |bytes, _| bytes)
+            .or(Err("event"))?;
         if any {
             self.interrupt(0);
         }

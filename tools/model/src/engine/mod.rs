@@ -14,6 +14,7 @@ mod dump;
 pub mod end;
 mod endpoints;
 mod events;
+mod inject;
 mod keys;
 pub mod link;
 mod local;
@@ -28,10 +29,14 @@ mod schedule;
 pub mod send;
 mod table;
 mod timers;
+mod work;
 
 pub(crate) use {endpoints::Phase, pages::RingMemory};
 
-use crate::dma::{Dma, SpanList};
+use crate::{
+    dma::{Dma, SpanList},
+    faults::Faults,
+};
 use link::{Order, QpId};
 use rnic_wr::{
     cmd::{Counter, Init},
@@ -81,6 +86,7 @@ impl Executed {
 pub struct Engine {
     pub(crate) dma: Dma,
     pub(crate) executed: Executed,
+    pub(crate) faults: Faults,
     /// MSI-X vectors to raise.
     interrupts: u64,
     receive_wait: bool,
@@ -115,6 +121,7 @@ impl Engine {
         Self {
             dma: Dma::default(),
             executed: Executed::default(),
+            faults: Faults::default(),
             interrupts: 0,
             receive_wait,
             epoch,
@@ -141,7 +148,7 @@ impl Engine {
     /// Drops every object, without touching guest memory.
     pub(crate) fn reset(&mut self) {
         let old = std::mem::replace(self, Self::new(self.receive_wait, self.epoch));
-        (self.dma, self.executed) = (old.dma, old.executed);
+        (self.dma, self.executed, self.faults) = (old.dma, old.executed, old.faults);
         (self.interrupts, self.now) = (old.interrupts, old.now);
     }
 
@@ -174,6 +181,9 @@ impl Engine {
         self.events.context = user_context;
         self.modes = modes;
         self.keys.block_mode = modes.contains(RnicFlags::PBL_BLOCK_MODE);
+        if self.faults.link_down {
+            self.report_link();
+        }
     }
 
     pub(crate) fn vectors(&self) -> u32 {

@@ -3,7 +3,7 @@
 //! The rings that the adapter fills and that lose nothing: events and notifications.
 
 use super::pages::RingMemory;
-use crate::dma::Dma;
+use crate::{dma::Dma, faults::Faults};
 use rnic_wr::ring::{Corrupt, Producer, Ring};
 use std::collections::VecDeque;
 
@@ -27,7 +27,8 @@ impl<T> Outbox<T> {
     pub fn deliver<B: AsRef<[u8]>>(
         &mut self,
         dma: &Dma,
-        mut encode: impl FnMut(T) -> B,
+        faults: &mut Faults,
+        mut encode: impl FnMut(T, &mut Faults) -> B,
     ) -> Result<bool, Corrupt> {
         if self.waiting.is_empty() {
             return Ok(false);
@@ -35,10 +36,11 @@ impl<T> Outbox<T> {
         let memory = self.memory.view(dma);
         let count = (self.producer.room(&memory)? as usize).min(self.waiting.len());
         for entry in self.waiting.drain(..count) {
-            self.producer.fill(&memory, 0, encode(entry).as_ref());
+            self.producer
+                .fill(&memory, 0, encode(entry, faults).as_ref());
             self.producer.push(&memory, &());
         }
-        self.producer.publish(&memory);
+        faults.publish(&self.producer, &memory);
         Ok(count > 0)
     }
 }

@@ -7,8 +7,8 @@ use super::{
     link::{Depths, Ends, QpId, Stop},
     pages::RingMemory,
     receive::{Receive, ReceiveQueue},
-    send::SendQueue,
     table::Table,
+    work::SendQueue,
 };
 use crate::{
     dma::Dma,

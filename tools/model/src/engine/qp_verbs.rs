@@ -9,7 +9,7 @@ use super::{
     link::{Depths, Fault, QpId},
     qp::{Change, Link, Qp, Retries, State, Wait},
     receive::ReceiveQueue,
-    send::SendQueue,
+    work::SendQueue,
     Engine,
 };
 use crate::timing::Backoff;

@@ -7,7 +7,7 @@ use super::{
     link::QpId,
     pages::{RingMemory, View},
     qp_verbs::place,
-    send::{read_list, List},
+    work::{read_list, List},
     Engine,
 };
 use rnic_wr::{

@@ -9,8 +9,8 @@
 use super::{
     link::{Order, QpId},
     qp::{Link, State, Wait},
-    send::Feed,
     timers::Timer,
+    work::Feed,
     Engine,
 };
 use crate::timing::QP_WATCH;
@@ -54,6 +54,12 @@ impl Engine {
                 }
                 Timer::Retry(id) => self.give_up(id),
                 Timer::Close(id) => self.abort_close(id),
+                Timer::Delay(id) => {
+                    if let Some(qp) = self.qps.get_mut(id) {
+                        (qp.sq.delayed, qp.sq.feed) = (false, Feed::Hungry);
+                    }
+                    self.wake(id);
+                }
                 Timer::Flush(id) => self.wake(id),
                 Timer::Moderation(cq) => self.cqs.notify(cq),
                 Timer::Request(request) => self.expire(request),
@@ -116,6 +122,7 @@ impl Engine {
             (State::Error, _) => Some(self.flush(id)),
             _ if !qp.sends() => None,
             _ if qp.sq.drained() => self.finish_close(id).and(None),
+            _ if qp.sq.delayed => None,
             (_, Link::Local(peer)) => Some(self.carry(id, peer, allowance)),
             (State::Rts | State::Closing, Link::Tcp) => {
                 let posted = qp.sq.consumer.pending(&qp.memory.view(&self.dma)) != Ok(0);

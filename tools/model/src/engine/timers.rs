@@ -15,6 +15,8 @@ pub enum Timer {
     /// A paired QP has waited long enough for its peer.
     Retry(QpId),
     Close(QpId),
+    /// An injected delay of this QP's work is over.
+    Delay(QpId),
     /// There may be room for this QP's flushes.
     Flush(QpId),
     /// This CQ's held notification is due.

@@ -37,6 +37,11 @@ pub struct Inner {
 impl Inner {
     pub fn step(&mut self) -> Activity {
         let activity = self.device.step(Instant::now());
+        self.interrupt();
+        activity
+    }
+
+    fn interrupt(&mut self) {
         let mut raised = self.device.take_interrupts();
         while raised != 0 {
             if let Some(vector) = &mut self.vectors[raised.trailing_zeros() as usize] {
@@ -45,7 +50,6 @@ impl Inner {
             }
             raised &= raised - 1;
         }
-        activity
     }
 }
 
@@ -82,6 +86,7 @@ impl Machine {
         let mut inner = self.lock();
         self.contenders.fetch_sub(1, Ordering::Relaxed);
         let result = access(&mut inner);
+        inner.interrupt();
         let wake = inner.device.health() == Health::RUNNING && std::mem::take(&mut inner.asleep);
         drop(inner);
         if wake {
@@ -94,7 +99,7 @@ impl Machine {
     pub fn run(&self) -> io::Result<()> {
         // SAFETY: This only sets the thread's timer slack, which by default is longer than a nap.
         unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1000 as libc::c_ulong) };
-        let net = self.lock().device.net_fd().map(|fd| fd.as_raw_fd());
+
         let (mut worked, mut crowded_until) = (Instant::now(), Instant::now());
         loop {
             while self.contenders.load(Ordering::Relaxed) > 0 {
@@ -102,6 +107,7 @@ impl Machine {
             }
             let mut inner = self.lock();
             let activity = inner.step();
+            let net = inner.device.net_fd().map(|fd| fd.as_raw_fd());
             inner.asleep = matches!(activity, Activity::Asleep(_));
             drop(inner);
 

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The process around a device: a thread for vfio-user, a thread for the engine, and the way out.
+//! The process around a device: its sockets, its threads, and the way out.
 
+mod control;
 mod machine;
+mod sandbox;
 mod vfio;
 
 use machine::Machine;
@@ -27,16 +29,25 @@ use std::{
 type Exit = mpsc::Sender<io::Result<()>>;
 
 /// Serves until a signal asks it to stop, or something fails for good.
-pub fn serve(config: &Config, socket: &Path) -> io::Result<()> {
+pub fn serve(config: &Config, socket: &Path, control: Option<&Path>) -> io::Result<()> {
+    raise_descriptor_limit();
     let machine = Arc::new(Machine::new(Device::new(config)?)?);
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
-    let listener = listen(socket).map_err(|error| {
-        let message = format!("cannot listen on {}: {error}", socket.display());
-        io::Error::new(error.kind(), message)
-    })?;
+    let control = control.map(listen).transpose()?;
+    let (listener, _socket) = listen(socket)?;
+    if let Err(error) = sandbox::enter(config) {
+        tracing::warn!("running without a system call filter: {error}");
+    }
     tracing::info!("listening on {}", socket.display());
 
     let (exit, outcome) = mpsc::channel();
+    let _control = control.map(|(listener, file)| {
+        let machine = machine.clone();
+        spawn("control", &exit, move || {
+            control::serve(&listener, &machine)
+        });
+        file
+    });
     let (engine, front, front_exit) = (machine.clone(), machine.clone(), exit.clone());
     spawn("engine", &exit, move || engine.run());
     spawn("vfio-user", &exit, move || {
@@ -47,7 +58,6 @@ pub fn serve(config: &Config, socket: &Path) -> io::Result<()> {
         Ok(())
     });
     let outcome = outcome.recv().map_err(io::Error::other)?;
-    let _ = fs::remove_file(socket);
     // This waits for a write to the flash, and closes connections.
     machine.with(|inner| inner.device.reset());
     outcome
@@ -65,12 +75,48 @@ fn spawn(name: &str, exit: &Exit, work: impl FnOnce() -> io::Result<()> + Send +
     }
 }
 
-/// Replaces a socket that a dead process has left, and nothing else.
-fn listen(path: &Path) -> io::Result<UnixListener> {
+/// Each TCP connection takes a descriptor, and the usual soft limit is far below the number of QPs.
+fn raise_descriptor_limit() {
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: Both calls get a valid `rlimit`.
+    unsafe {
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
+            limit.rlim_cur = limit.rlim_max;
+            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
+        }
+    }
+}
+
+/// A socket's name, which goes when this does.
+struct SocketFile<'a>(&'a Path);
+
+impl Drop for SocketFile<'_> {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(self.0);
+    }
+}
+
+/// Makes a socket for this user alone. It replaces one that a dead process has left, but nothing
+/// else. No other thread may be running.
+fn listen(path: &Path) -> io::Result<(UnixListener, SocketFile<'_>)> {
     let is_socket = fs::symlink_metadata(path).is_ok_and(|own| own.file_type().is_socket());
     let refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
     if is_socket && UnixStream::connect(path).is_err_and(refused) {
-        fs::remove_file(path)?;
+        let _ = fs::remove_file(path);
     }
-    UnixListener::bind(path)
+    // SAFETY: `umask` only sets a number.
+    let set_mask = |mask| unsafe { libc::umask(mask) };
+    let mask = set_mask(0o177);
+    let bound = UnixListener::bind(path);
+    set_mask(mask);
+    match bound {
+        Ok(listener) => Ok((listener, SocketFile(path))),
+        Err(error) => Err(io::Error::other(format!(
+            "cannot listen on {}: {error}",
+            path.display()
+        ))),
+    }
 }

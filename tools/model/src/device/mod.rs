@@ -2,11 +2,14 @@
 
 //! The PCI function: its address spaces, its registers and its health.
 
+mod control;
+mod pci;
+
 use crate::{
     adapter::{Adapter, Halt},
-    pci::{copy_out, ConfigSpace},
     Config, Executed,
 };
+use pci::{copy_out, ConfigSpace};
 use rnic_wr::{
     limits::PAGE_SIZE,
     regs::{self, Health, InfoBlock, QueueInfo},
@@ -43,7 +46,7 @@ pub enum Activity {
     Busy,
     /// Soon: it is watching rings, of which it will not be told.
     Polling,
-    /// After a write to the device, when [`Device::net_fd`] is readable, or at this time.
+    /// After a write or a control command, when [`Device::net_fd`] is readable, or at this time.
     Asleep(Option<Instant>),
 }
 
@@ -123,6 +126,9 @@ impl Device {
 
     /// What is not defined reads as zeros.
     pub fn read(&mut self, space: Space, offset: u64, data: &mut [u8]) {
+        if self.adapter.engine.faults.vanished {
+            return data.fill(0xff);
+        }
         data.fill(0);
         let offset = usize::try_from(offset).unwrap_or(usize::MAX);
         match (space, offset) {
@@ -140,6 +146,9 @@ impl Device {
 
     /// What is not defined ignores writes. Registers take whole, aligned words.
     pub fn write(&mut self, space: Space, offset: u64, data: &[u8]) {
+        if self.adapter.engine.faults.vanished {
+            return;
+        }
         let offset = usize::try_from(offset).unwrap_or(usize::MAX);
         let mut words = data
             .chunks_exact(4)
@@ -170,7 +179,10 @@ impl Device {
 
     fn write_register(&mut self, offset: usize, value: u32) {
         match (offset, value) {
-            (regs::RESET, 1) => self.stop(Health::RESET),
+            (regs::RESET, 1) => {
+                self.adapter.send_late_reply();
+                self.stop(Health::RESET);
+            }
             (regs::REQUEST_RING..regs::START, _) => {
                 self.rings[(offset - regs::REQUEST_RING) / 4] = value;
             }
@@ -209,9 +221,13 @@ impl Device {
         self.health
     }
 
+    fn is_running(&self) -> bool {
+        self.health == Health::RUNNING && !self.adapter.engine.faults.stalled
+    }
+
     /// Does a bounded amount of work. `now` must not go backwards.
     pub fn step(&mut self, now: Instant) -> Activity {
-        if self.health != Health::RUNNING {
+        if !self.is_running() {
             return Activity::Asleep(None);
         }
         match self.adapter.step(now) {
@@ -230,9 +246,10 @@ impl Device {
         self.adapter.engine.take_interrupts()
     }
 
-    /// Readable when the network has something for [`step`](Self::step). It never changes.
+    /// Readable when the network has something for [`step`](Self::step). It stays open for as
+    /// long as the device exists, but is withheld while steps would not serve it.
     pub fn net_fd(&self) -> Option<BorrowedFd<'_>> {
-        self.adapter.net.fd()
+        self.adapter.net.fd().filter(|_| self.is_running())
     }
 
     /// What has been carried out since the device was made.

@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! `rnic-ctl`: sends one command to a model's control socket.
+
+use clap::Parser;
+use rnic_model::control::Command;
+use std::{
+    fs::{self, File},
+    io::{self, BufRead as _, BufReader, Write as _},
+    os::{
+        fd::OwnedFd,
+        unix::{fs::FileTypeExt as _, net::UnixStream},
+    },
+    path::{Path, PathBuf},
+    process::ExitCode,
+    sync::mpsc,
+    thread,
+    time::{Duration, SystemTime},
+};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Looks at a running rnic-model, and injects faults.
+#[derive(Parser)]
+#[command(name = "rnic-ctl", version)]
+struct Options {
+    /// The model's --control socket or, in a guest, a serial port that leads to it
+    #[arg(long, value_name = "PATH", env = "RNIC_CONTROL")]
+    #[arg(default_value = "/dev/virtio-ports/rnic.control")]
+    socket: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    if !fs::metadata(path)?.file_type().is_char_device() {
+        return Ok(OwnedFd::from(UnixStream::connect(path)?).into());
+    }
+    // A virtio port can be open only once, which makes its clients take turns.
+    loop {
+        match File::options().read(true).write(true).open(path) {
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                thread::sleep(Duration::from_millis(10));
+            }
+            opened => return opened,
+        }
+    }
+}
+
+/// Returns the answer's text, or the model's reason for refusing.
+fn ask(path: &Path, command: Command) -> io::Result<Result<String, String>> {
+    let mut channel = open(path)?;
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let tag = format!("#{:x} ", now.as_nanos());
+    channel.write_all(format!("{tag}{command}\n").as_bytes())?;
+    let mut text = String::new();
+    for line in BufReader::new(channel).lines() {
+        let line = line?;
+        let last = line.strip_prefix(&tag).unwrap_or(&line);
+        if let Some(why) = last.strip_prefix("error: ") {
+            return Ok(Err(why.into()));
+        } else if last == "ok" {
+            return Ok(Ok(text));
+        } else if line.starts_with('#') {
+            // That was the answer for an earlier client of the same port.
+            text.clear();
+        } else {
+            text.extend([&line, "\n"]);
+        }
+    }
+    Err(io::Error::other("the model has gone"))
+}
+
+fn main() -> ExitCode {
+    let Options { socket, command } = Options::parse();
+    let (answer, answered) = mpsc::channel();
+    let path = socket.clone();
+    thread::spawn(move || answer.send(ask(&path, command)));
+    let why = match answered.recv_timeout(TIMEOUT) {
+        Ok(Ok(Ok(text))) => match io::stdout().write_all(text.as_bytes()) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => error.to_string(),
+            _ => return ExitCode::SUCCESS,
+        },
+        Ok(Ok(Err(why))) => why,
+        Ok(Err(error)) => format!("{}: {error}", socket.display()),
+        Err(_) => format!("{}: no answer in {TIMEOUT:?}", socket.display()),
+    };
+    eprintln!("rnic-ctl: {why}");
+    ExitCode::FAILURE
+}

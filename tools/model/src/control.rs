@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The commands of the control socket, which look at an adapter and inject faults.
+//!
+//! A client sends one command a line. The answer is any number of lines, then `ok` or
+//! `error: WHY`. A command may start with a word `#TAG`, with which that last line then starts too.
+
+use clap::{Parser, Subcommand, ValueEnum};
+use rnic_wr::{codes::Verb, status::Status};
+use std::{fmt, num::NonZeroU32, str::FromStr};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Subcommand)]
+pub enum Command {
+    /// List the QPs
+    List,
+    /// Show the counters
+    Counters,
+    /// List the faults that are in force or armed
+    Faults,
+    /// Take the adapter's link down, which drops every connection, or bring it back
+    Link { state: LinkState },
+    /// Reset the connection of one QP
+    ResetConnection { qp: u32 },
+    /// Hold each work request of a send queue for this long before it starts; 0 ends it
+    Delay {
+        #[arg(value_parser = clap::value_parser!(u32).range(..=60_000_000))]
+        microseconds: u32,
+    },
+    /// Refuse the Nth command from now, without executing it
+    FailCommand {
+        #[command(flatten)]
+        which: Nth,
+        /// A name such as INSUFFICIENT_RESOURCES, or a number
+        #[arg(value_parser = failure)]
+        status: Status,
+    },
+    /// Fail the Nth work request from now in any send queue, and its QP with it
+    FailWork {
+        n: NonZeroU32,
+        /// A name such as REMOTE_ACCESS_ERROR, or a number
+        #[arg(value_parser = failure)]
+        status: Status,
+    },
+    /// Send a wrong CRC in the next frame of a TCP connection that has CRCs
+    CorruptCrc,
+    /// Stop all work, while the registers go on answering
+    Stall,
+    /// End a stall
+    Resume,
+    /// Stop with a fatal error, until the host resets the adapter
+    Fatal,
+    /// Leave the bus: reads give all ones, and writes are lost
+    Vanish,
+    /// Come back to the bus, as after a reset
+    Return,
+    /// Execute the Nth command from now, but reply only as the host resets the adapter
+    LateReply(Nth),
+    /// Now and then, send the host wild or repeated replies, completions, notifications and events
+    Lie { seed: u64 },
+    /// End every fault
+    Clear,
+    /// End the model with SIGKILL
+    Kill,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum LinkState {
+    Down,
+    Up,
+}
+
+/// Picks a command that is yet to come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::Args)]
+pub struct Nth {
+    /// 1 is the next. The driver's RNIC_QUERY heartbeats do not count, unless --verb names them
+    pub n: NonZeroU32,
+    /// Count only this verb, such as QP_CREATE
+    #[arg(long, value_name = "NAME", value_parser = verb)]
+    pub verb: Option<Verb>,
+}
+
+fn code<T: Copy>(text: &str, named: &[(T, &str)], new: fn(u8) -> T) -> Option<T> {
+    let found = named.iter().find(|own| own.1.eq_ignore_ascii_case(text));
+    let number = match text.strip_prefix("0x") {
+        Some(digits) => u8::from_str_radix(digits, 16),
+        None => text.parse(),
+    };
+    found.map(|own| own.0).or(number.ok().map(new))
+}
+
+fn failure(text: &str) -> Result<Status, &'static str> {
+    code(text, Status::NAMED, Status::new)
+        .filter(|status| *status != Status::OK)
+        .ok_or("expected the name of a failure status, or a number from 1 to 255")
+}
+
+fn verb(text: &str) -> Result<Verb, &'static str> {
+    code(text, Verb::NAMED, Verb::new).ok_or("expected the name or number of a verb")
+}
+
+impl fmt::Display for Nth {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = self.verb.map(|verb| format!(" --verb {verb:?}"));
+        write!(out, "{}{}", self.n, verb.unwrap_or_default())
+    }
+}
+
+/// As a line of the protocol.
+impl fmt::Display for Command {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Link { state } => write!(out, "link {}", format!("{state:?}").to_lowercase()),
+            Self::ResetConnection { qp } => write!(out, "reset-connection {qp}"),
+            Self::Delay { microseconds } => write!(out, "delay {microseconds}"),
+            Self::FailCommand { which, status } => write!(out, "fail-command {which} {status:?}"),
+            Self::FailWork { n, status } => write!(out, "fail-work {n} {status:?}"),
+            Self::CorruptCrc => write!(out, "corrupt-crc"),
+            Self::LateReply(which) => write!(out, "late-reply {which}"),
+            Self::Lie { seed } => write!(out, "lie {seed}"),
+            word => out.write_str(&format!("{word:?}").to_lowercase()),
+        }
+    }
+}
+
+impl FromStr for Command {
+    /// One line.
+    type Err = String;
+
+    fn from_str(line: &str) -> Result<Self, String> {
+        #[derive(Parser)]
+        #[command(no_binary_name = true, arg_required_else_help = false)]
+        #[command(disable_help_flag = true, disable_help_subcommand = true)]
+        struct Line {
+            #[command(subcommand)]
+            command: Command,
+        }
+        let parsed = Line::try_parse_from(line.split_whitespace());
+        parsed.map(|line| line.command).map_err(|error| {
+            let text = error.to_string();
+            let why = text.split("\n\n").next().unwrap_or_default();
+            let words: Vec<_> = why
+                .trim_start_matches("error:")
+                .split_whitespace()
+                .collect();
+            words.join(" ")
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn codes_go_by_name_or_number() {
+        let expected = Command::FailCommand {
+            which: Nth {
+                n: NonZeroU32::MIN,
+                verb: Some(Verb::QP_CREATE),
+            },
+            status: Status::IN_USE,
+        };
+        assert_eq!(
+            "fail-command 1 in_use --verb QP_CREATE".parse(),
+            Ok(expected)
+        );
+        assert_eq!("fail-command --verb 17 1 4".parse(), Ok(expected));
+    }
+
+    #[test]
+    fn a_command_prints_as_it_is_read() {
+        let lines = "list,counters,faults,link down,link up,reset-connection 2,delay 5,\
+            fail-command 2 --verb INIT IN_USE,fail-work 3 0xfe,corrupt-crc,stall,resume,fatal,\
+            vanish,return,late-reply 1,lie 7,clear,kill";
+        for line in lines.split(',') {
+            assert_eq!(line.parse::<Command>().unwrap().to_string(), line);
+        }
+    }
+
+    #[test]
+    fn a_refusal_is_one_line_that_names_the_cause() {
+        for (line, cause) in [
+            ("explode", "explode"),
+            ("fail-work 0 4", "'0'"),
+            ("fail-work 1 OK", "failure status"),
+            ("delay", "MICROSECONDS"),
+            ("link sideways", "sideways"),
+            ("", "subcommand"),
+        ] {
+            let why = line.parse::<Command>().unwrap_err();
+            assert!(why.contains(cause) && !why.contains('\n'), "{why}");
+        }
+    }
+}
