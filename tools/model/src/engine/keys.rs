@@ -15,7 +15,7 @@ use std::{
 };
 
 /// Room for every region, window and ring. Their indices, with generations, fit 24 bits.
-const SLOTS: u32 = 1 << 17;
+pub const SLOTS: u32 = 1 << 17;
 const GENERATIONS: u32 = 127;
 
 pub const REMOTE_RIGHTS: MemFlags = MemFlags::REMOTE_READ

@@ -48,6 +48,15 @@ use rnic_wr::{
 use std::{collections::VecDeque, time::Instant};
 use table::Table;
 
+// What the manual says about memory. 64 MiB are left for the tables and queues of small things.
+const _: () = {
+    let (qp, work) = (size_of::<qp::Qp>(), size_of::<work::Work>());
+    let qps = MAX_QPS as usize * (qp + work::WINDOW * work);
+    let keys = keys::SLOTS as usize * 2 * (size_of::<keys::Key>() + size_of::<pages::Pages>());
+    assert!(qps + keys + MAX_PAGES as usize * size_of::<u64>() <= (512 - 64) << 20);
+    assert!(qp + schedule::IDLE_ROOM * work < 5 << 10);
+};
+
 /// The name of a ring that the driver itself has corrupted.
 pub(crate) type BadRing = &'static str;
 

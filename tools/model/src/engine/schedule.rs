@@ -20,7 +20,7 @@ use std::time::Instant;
 const STEP_TURNS: usize = 256;
 const STEP_BYTES: u32 = 512 << 10;
 /// An idle QP keeps room for this many work requests.
-const IDLE_ROOM: usize = 16;
+pub const IDLE_ROOM: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Turn {

@@ -30,7 +30,6 @@ type Exit = mpsc::Sender<io::Result<()>>;
 
 /// Serves until a signal asks it to stop, or something fails for good.
 pub fn serve(config: &Config, socket: &Path, control: Option<&Path>) -> io::Result<()> {
-    raise_descriptor_limit();
     let machine = Arc::new(Machine::new(Device::new(config)?)?);
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     let control = control.map(listen).transpose()?;
@@ -72,21 +71,6 @@ fn spawn(name: &str, exit: &Exit, work: impl FnOnce() -> io::Result<()> + Send +
     });
     if let Err(error) = started {
         let _ = exit.send(Err(error));
-    }
-}
-
-/// Each TCP connection takes a descriptor, and the usual soft limit is far below the number of QPs.
-fn raise_descriptor_limit() {
-    let mut limit = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
-    // SAFETY: Both calls get a valid `rlimit`.
-    unsafe {
-        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
-            limit.rlim_cur = limit.rlim_max;
-            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
-        }
     }
 }
 
