@@ -202,7 +202,7 @@ fn reregistration_changes_rights_key_pd_and_pages() {
 
     let stag = h.call(moved).unwrap().stag_index.get();
     h.finish_list(stag, &area.pages());
-    assert_eq!(stag, old.stag & !0xff | 7);
+    assert_eq!(stag, (old.stag & !0xff) | 7);
     let last = Sge::new(stag, 0x1000 + 19 * PAGE, 3);
     assert_eq!(peer_reads(&mut h, pd, last), Ok(b"new".into()));
     assert_eq!(peer_reads(&mut h, PD, last), DENIED);

@@ -222,3 +222,17 @@ fn outcomes_are_the_values_of_ibv_wc_status() {
     let other = [RetryExceeded, RnrRetryExceeded, General];
     assert_eq!(other.map(|outcome| outcome as u32), [12, 13, 21]);
 }
+
+#[test]
+fn the_manual_lists_every_id() {
+    let page = include_str!("../../../../Documentation/interface.rst");
+    let verbs = Verb::NAMED
+        .iter()
+        .map(|(id, name)| format!("\n{:<5} {name} ", id.get()));
+    let work = WrType::NAMED
+        .iter()
+        .map(|(id, name)| format!("\nWR {:<2} {name} ", id.get()));
+    for row in verbs.chain(work) {
+        assert!(page.contains(&row), "{row}");
+    }
+}
