@@ -43,35 +43,27 @@ fn a_qp_is_created_queried_and_destroyed() {
         INVALID_IRD: ird = MAX_READ_DEPTH + 1;
     }
     let r = h.call(good).unwrap();
-    let granted = [8, 16, 4, 1, 7, 4].map(Be32::new);
-    assert_eq!(
-        [
-            r.sq_depth,
-            r.rq_depth,
-            r.send_sgl_depth,
-            r.recv_sgl_depth,
-            r.ord,
-            r.ird
-        ],
-        granted
-    );
+    // The two replies have different types.
+    macro_rules! assert_granted {
+        ($r:ident) => {
+            let queues = [
+                $r.sq_depth,
+                $r.rq_depth,
+                $r.send_sgl_depth,
+                $r.recv_sgl_depth,
+            ];
+            assert_eq!(queues.map(Be32::get), [8, 16, 4, 1]);
+            assert_eq!(($r.ord.get(), $r.ird.get()), (7, 4));
+        };
+    }
+    assert_granted!(r);
     let (handle, hint) = (r.qp_handle, Hint::Qp(r.qp_handle.get()).encode());
     let places =
         [r.sq, r.rq].map(|place| [place.msg_size, place.mq_index, place.mq_start].map(Be32::get));
     assert_eq!(places, [[128, hint, 0], [32, hint, 1280]]);
 
     let r = verb!(h, QpQuery, qp_handle = handle).unwrap();
-    assert_eq!(
-        [
-            r.sq_depth,
-            r.rq_depth,
-            r.send_sgl_depth,
-            r.recv_sgl_depth,
-            r.ord,
-            r.ird
-        ],
-        granted
-    );
+    assert_granted!(r);
     assert_eq!(
         (r.user_context, r.qp_id, r.rnic_handle),
         (good.user_context, handle, h.rnic)
