@@ -252,7 +252,7 @@ fn each_qp_flag_gates_its_operation() {
 fn malformed_requests_are_refused() {
     let mut h = Host::new();
     let region = h.blank(32);
-    for kind in [0, 13, 18, 255] {
+    for kind in [0, WrType::RECV.get(), 13, 18, 255] {
         assert_local(
             &mut h,
             case(work(WrType::new(kind)), &[]),

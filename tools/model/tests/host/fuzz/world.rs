@@ -179,7 +179,6 @@ impl World {
                 request.operand.set(dice.edge().into());
                 list = vec![with!(self.piece(dice), length = 8)];
             }
-            WrType::RECV => request = work(WrType::NOP),
             _ if kind.is_read() || kind.is_write() => {
                 list = vec![with!(
                     self.piece(dice),
@@ -194,9 +193,7 @@ impl World {
         if dice.one_in(8) {
             request.header.flags |= HeaderFlags::INLINE;
         }
-        let damaged = dice.mutate(self.rarity, request);
-        let receive = damaged.kind() == WrType::RECV;
-        (if receive { request } else { damaged }, list)
+        (dice.mutate(self.rarity, request), list)
     }
 
     /// Posts a send, a receive or a shared receive, unless the host's own checks refuse it.
