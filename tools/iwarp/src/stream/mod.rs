@@ -143,6 +143,10 @@ impl Stream {
         self.terms.depths.ird = ird.max(reads_first.into());
     }
 
+    pub fn has_crc(&self) -> bool {
+        self.terms.crc
+    }
+
     /// Whether the peer's first frame is due: a ready-to-receive message, or perhaps a greeting.
     pub fn is_opening(&self) -> bool {
         self.peer == Peer::Unknown && self.terms.role != Role::Responder(None)

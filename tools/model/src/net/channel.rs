@@ -121,6 +121,9 @@ impl Channel {
         if self.paired && socket.hung_up && self.transfer.stream.want() == Want::Receive {
             return Err(Break::Closed);
         }
+        if self.failure.is_some() && !socket.readable {
+            return Err(Break::Closed);
+        }
         if self.failure.is_some() || self.phase == Phase::Finished {
             return Ok(more);
         }

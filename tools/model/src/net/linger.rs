@@ -45,7 +45,7 @@ impl Linger {
         Some(if socket.readable && !closed {
             Next::Turn
         } else if self.reset {
-            Next::Until(now + timing::pause(now - self.since))
+            Next::Until(deadline.min(now + timing::pause(now - self.since)))
         } else {
             Next::Until(deadline)
         })

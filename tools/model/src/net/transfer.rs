@@ -188,7 +188,11 @@ impl Transfer {
 
     /// Copies the first frame to the outbox. Returns whether there was one, and room for it.
     fn stage(&mut self, qp: &mut Qp<'_>, pool: &mut Pool) -> Result<bool, Ending> {
-        let size = self.stream.stage(qp, self.outbox.room(pool))?;
+        let room = self.outbox.room(pool);
+        let size = self.stream.stage(qp, room)?;
+        if size > 0 && self.stream.has_crc() && qp.engine.take_crc_fault() {
+            room[size - 1] ^= 1;
+        }
         self.outbox.grow(size);
         Ok(size > 0)
     }
