@@ -17,6 +17,7 @@ mod injection;
 mod isolation;
 mod keys;
 mod limits;
+mod net;
 mod pairing;
 mod process;
 mod qps;

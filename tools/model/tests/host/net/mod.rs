@@ -1,0 +1,11 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The TCP link on the host's loopback, against a scripted peer and against a second adapter.
+
+mod adapters;
+mod addresses;
+mod calling;
+mod listening;
+mod pairing;
+mod rig;
+mod traffic;
