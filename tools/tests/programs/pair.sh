@@ -69,6 +69,7 @@ pair() {
 twins() { pair "$@" -- "${@:5}" "$(server_address)"; }
 
 # perftest PROGRAM SIZE [OPTION...]: the report must have a row for SIZE with a result above zero.
+# SERVER_OPTION, if set, is for the server alone.
 perftest() {
 	local iterations=50 listener=tcp size=(-s "$2")
 	[[ " ${*:3} " != *' -R '* ]] || listener=cm
@@ -76,8 +77,9 @@ perftest() {
 	local row="#bytes.*[[:space:]]$2 +$iterations +[0-9.]+[[:space:]]+[0-9.]*[1-9]" served
 	# These servers take no part, and report nothing.
 	[[ $1 == ib_@(read|atomic)_lat ]] && served='remote address' || served=$row
-	twins "$*" $listener "$served" "$row" \
-		"$1" -d "$RNIC_DEV" -F -p "$PORT" -n $iterations "${size[@]}" "${@:3}"
+	local command=("$1" -d "$RNIC_DEV" -F -p "$PORT" -n "$iterations" "${size[@]}" "${@:3}")
+	pair "$*${SERVER_OPTION:+, the server with $SERVER_OPTION}" $listener "$served" "$row" \
+		"${command[@]}" ${SERVER_OPTION:+"$SERVER_OPTION"} -- "${command[@]}" "$(server_address)"
 }
 
 # pingpong PROGRAM [OPTION...]: 100 exchanges of 4 KiB, whose data the server checks.

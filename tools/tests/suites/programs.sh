@@ -61,10 +61,12 @@ perftest_with_rdma_cm() {
 		perftest "ib_${operation}_lat" 64 -R
 	done
 	# perftest has no events for WRITE.
-	for operation in send read; do
-		perftest "ib_${operation}_bw" 65536 -R -e
-		perftest "ib_${operation}_lat" 64 -R -e
-	done
+	perftest ib_read_bw 65536 -R -e
+	perftest ib_read_lat 64 -R -e
+	perftest ib_send_lat 64 -R -e
+	# On iWARP this client needs credits, which come by RDMA WRITE and raise no event. With -e, one
+	# that gets ahead of its server sleeps for ever.
+	SERVER_OPTION=-e perftest ib_send_bw 65536 -R
 }
 
 # libfabric ENDPOINT-TYPE SIZE SIZE-AS-PRINTED
