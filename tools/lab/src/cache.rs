@@ -7,14 +7,19 @@ use std::{
     fs::{self, File},
     hash::Hasher,
     path::{self, Path, PathBuf},
+    process::Command,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 use nix::fcntl::{Flock, FlockArg};
 
 use crate::say;
 
-pub struct Cache(PathBuf);
+pub struct Cache {
+    path: PathBuf,
+    /// Shared by all who use the cache.
+    in_use: Flock<File>,
+}
 
 /// A finished folder of the cache. It never changes.
 pub struct Entry {
@@ -34,8 +39,59 @@ impl Cache {
             .or_else(|| Some(folder("XDG_CACHE_HOME")?.join("rnic-lab")))
             .or_else(|| Some(folder("HOME")?.join(".cache/rnic-lab")))
             .context("neither RNIC_LAB_CACHE nor HOME is set")?;
-        fs::create_dir_all(&path).with_context(|| format!("making {}", path.display()))?;
-        Ok(Self(path::absolute(path)?))
+        Self::at(&path)
+    }
+
+    fn at(path: &Path) -> Result<Self> {
+        fs::create_dir_all(path).with_context(|| format!("making {}", path.display()))?;
+        let in_use = Flock::lock(File::create(path.join("in-use"))?, FlockArg::LockShared);
+        Ok(Self {
+            path: path::absolute(path)?,
+            in_use: in_use.map_err(|(_, errno)| errno)?,
+        })
+    }
+
+    /// What the lab has put here. The user may have named a folder that holds other things too.
+    fn contents(&self) -> Result<Vec<PathBuf>> {
+        let has_key = |path: &PathBuf| {
+            let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+            stem.split_once('-').is_some_and(|(_, key)| {
+                key.len() == 16 && key.chars().all(|c| c.is_ascii_hexdigit())
+            })
+        };
+        let paths = fs::read_dir(&self.path)?.map(|entry| Ok(entry?.path()));
+        let mut paths = paths.collect::<Result<Vec<_>>>()?;
+        paths.retain(has_key);
+        paths.sort();
+        Ok(paths)
+    }
+
+    pub fn show(&self) -> Result<()> {
+        let mut entries = self.contents()?;
+        entries.retain(|path| path.is_dir());
+        if entries.is_empty() {
+            println!("{} is empty", self.path.display());
+        } else {
+            let du = Command::new("du").arg("-shc").args(entries).status()?;
+            ensure!(du.success(), "du failed");
+        }
+        Ok(())
+    }
+
+    pub fn clear(&self) -> Result<()> {
+        let alone = self.in_use.relock(FlockArg::LockExclusiveNonblock);
+        ensure!(alone.is_ok(), "another lab is using the cache");
+        for path in self.contents()? {
+            if path.is_dir() {
+                // Half an entry must not look finished.
+                let doomed = path.with_extension("doomed");
+                fs::rename(path, &doomed)?;
+                fs::remove_dir_all(doomed)?;
+            } else if path.exists() {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(())
     }
 
     /// Returns the entry made from `inputs`. If there is none, `make` fills an empty folder,
@@ -47,7 +103,7 @@ impl Cache {
         make: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<Entry> {
         let id = format!("{name}-{}", key(inputs));
-        let path = self.0.join(&id);
+        let path = self.path.join(&id);
         if !path.exists() {
             let _lock = lock(&path.with_extension("lock"))?;
             if !path.exists() {
@@ -101,7 +157,7 @@ mod tests {
     #[test]
     fn a_failed_attempt_leaves_nothing_in_the_entry() -> Result<()> {
         let folder = tempfile::tempdir()?;
-        let cache = Cache(folder.path().into());
+        let cache = Cache::at(folder.path())?;
         let failed = cache.entry("e", &[], |path| {
             fs::write(path.join("half"), "")?;
             bail!("interrupted")
@@ -113,9 +169,23 @@ mod tests {
     }
 
     #[test]
+    fn clearing_spares_other_files_and_other_labs() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let foreign = folder.path().join("my-notes");
+        fs::create_dir(&foreign)?;
+        let (cache, other) = (Cache::at(folder.path())?, Cache::at(folder.path())?);
+        let entry = cache.entry("e", &[], |_| Ok(()))?;
+        assert!(cache.clear().is_err() && entry.path.exists());
+        drop(other);
+        cache.clear()?;
+        assert!(cache.contents()?.is_empty() && !entry.path.exists() && foreign.exists());
+        Ok(())
+    }
+
+    #[test]
     fn an_entry_is_made_once_for_each_key() -> Result<()> {
         let folder = tempfile::tempdir()?;
-        let cache = Cache(folder.path().into());
+        let cache = Cache::at(folder.path())?;
         let made = AtomicUsize::new(0);
         let make = |_: &Path| {
             made.fetch_add(1, Relaxed);

@@ -45,6 +45,12 @@ pub enum Action {
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
     },
+    /// Show what the cache holds
+    Cache {
+        /// Delete it all
+        #[arg(long)]
+        clear: bool,
+    },
 }
 
 /// What a command finds around it, in a guest or not.
@@ -56,6 +62,9 @@ pub struct Place {
     /// A folder to work in, shared and writable
     #[arg(long, value_name = "DIR")]
     pub share: Option<PathBuf>,
+    /// One more Debian package to install; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = package_name)]
+    pub package: Vec<String>,
 }
 
 #[derive(Args)]
@@ -65,6 +74,15 @@ pub struct Lab {
     pub nodes: node::Nodes,
     #[command(flatten)]
     pub place: Place,
+    /// A shell command to run first, in the shared folder, as `exec` would
+    #[arg(long, value_name = "COMMAND", requires = "share")]
+    pub build: Option<OsString>,
+    /// Put each model's socket for rnic-ctl in this folder, as node0, node1 and so on
+    #[arg(long, value_name = "DIR")]
+    pub control: Option<PathBuf>,
+    /// Leave it to the command to load /opt/rnic/rnic.ko
+    #[arg(long)]
+    pub no_driver: bool,
     /// Capture the traffic between the nodes in a file for Wireshark
     #[arg(long, value_name = "FILE")]
     pub pcap: Option<PathBuf>,
@@ -93,31 +111,50 @@ pub struct Lab {
 }
 
 impl Action {
-    pub fn place(&self) -> &Place {
-        match self {
-            Self::Run { lab, .. } | Self::Shell { lab } => &lab.place,
-            Self::Exec { place, .. } => place,
-        }
-    }
-
     /// Refuses now what would otherwise fail after minutes of preparation.
     pub fn check(&self) -> Result<()> {
-        if let Some(share) = &self.place().share {
-            ensure!(share.is_dir(), "--share: {} is no folder", share.display());
-        }
-        if let Self::Shell { .. } = self {
-            ensure!(
-                io::stdin().is_terminal(),
-                "`shell` needs a terminal; `run` does not"
-            );
-        }
-        if let Self::Run { lab, .. } | Self::Shell { lab } = self {
-            if let Some(path) = &lab.pcap {
-                File::create(path).with_context(|| format!("--pcap: {}", path.display()))?;
+        match self {
+            Self::Run { lab, .. } => lab.check(),
+            Self::Shell { lab } => {
+                ensure!(
+                    io::stdin().is_terminal(),
+                    "`shell` needs a terminal; `run` does not"
+                );
+                lab.check()
             }
-            let tun = File::options().read(true).write(true).open("/dev/net/tun");
-            tun.context("the guests' network needs /dev/net/tun")?;
+            Self::Exec { place, .. } => check_folder("--share", &place.share),
+            Self::Cache { .. } => Ok(()),
         }
-        Ok(())
     }
+}
+
+impl Lab {
+    fn check(&self) -> Result<()> {
+        check_folder("--share", &self.place.share)?;
+        check_folder("--control", &self.control)?;
+        if let Some(path) = &self.pcap {
+            File::create(path).with_context(|| format!("--pcap: {}", path.display()))?;
+        }
+        let tun = File::options().read(true).write(true).open("/dev/net/tun");
+        tun.map(drop)
+            .context("the guests' network needs /dev/net/tun")
+    }
+}
+
+fn check_folder(option: &str, path: &Option<PathBuf>) -> Result<()> {
+    if let Some(path) = path {
+        ensure!(path.is_dir(), "{option}: {} is no folder", path.display());
+    }
+    Ok(())
+}
+
+/// Keeps apt from taking a name for an option, a pattern or a removal.
+fn package_name(name: &str) -> Result<String, &'static str> {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let valid = name.starts_with(plain)
+        && !name.ends_with('-')
+        && name.chars().all(|c| plain(c) || "+-.".contains(c));
+    valid
+        .then(|| name.to_owned())
+        .ok_or("not the name of a Debian package")
 }

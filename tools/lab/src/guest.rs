@@ -5,6 +5,7 @@
 //! The lab and `guest/init` talk through files in the node's folder. The lab writes
 //! `environment`, `command` and `network` before the boot. The guest writes `ready` when its port
 //! is active, `status` when the command has ended, and `down` when all its output is written.
+//! With `replace` it asks for a new QEMU.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -26,7 +27,7 @@ use crate::{
     process::{wait_until, Daemon},
     qemu::{self, Accel},
     root::{Root, SHARE},
-    run::folder_of,
+    run::{folder_of, CONTROL},
     say,
 };
 
@@ -46,11 +47,17 @@ pub struct Guest {
     // QEMU ends first, so that it never sees its device vanish.
     qemu: Option<Daemon>,
     model: Option<Daemon>,
+    /// The model reaches its sockets through these, also to remove them.
+    socket_folders: Vec<File>,
     stdout: Tail,
     stderr: Tail,
     logs: [Log; 3],
     /// The first line in which the kernel reported a fault.
     report: Option<String>,
+    /// Whether `rnic-ctl kill` has ended the model, which is no failure.
+    killed: bool,
+    alone: bool,
+    verbose: bool,
 }
 
 struct Log {
@@ -68,6 +75,10 @@ impl Guest {
         let mut environment = plan.lab.nodes.environment(node);
         let shared = plan.lab.place.share.is_some();
         environment.push(("LAB_SHARE", if shared { SHARE } else { "" }.into()));
+        environment.push((
+            "LAB_NO_DRIVER",
+            if plan.lab.no_driver { "1" } else { "" }.into(),
+        ));
         if plan.command.is_none() {
             environment.extend(terminal_environment());
         }
@@ -92,33 +103,57 @@ impl Guest {
             node,
             qemu: None,
             model: None,
+            socket_folders: Vec::new(),
             stdout: Tail::create(&folder.join("stdout"))?,
             stderr: Tail::create(&folder.join("stderr"))?,
             logs: [log("qemu")?, log("model")?, log("kernel")?],
             report: None,
+            killed: false,
+            alone: plan.lab.nodes.0.len() == 1,
+            verbose: plan.lab.verbose,
             folder,
         })
     }
 
     pub fn start(&mut self, plan: &Plan) -> Result<()> {
         if let (Kind::Rnic, Some(program)) = (self.node.kind, &plan.model) {
-            self.start_model(program, &plan.lab.model_arg)?;
+            self.start_model(program, plan)?;
         }
+        self.start_qemu(plan)
+    }
+
+    pub fn replace_qemu_if_asked(&mut self, plan: &Plan) -> Result<()> {
+        if fs::remove_file(self.folder.join("replace")).is_ok() {
+            self.qemu.take().map(Daemon::kill).transpose()?;
+            self.start_qemu(plan)?;
+        }
+        Ok(())
+    }
+
+    fn start_qemu(&mut self, plan: &Plan) -> Result<()> {
         let terminal = plan.command.is_none() && self.node.index == 0;
         let mut qemu = qemu::guest(plan.root, plan.lab, plan.accel, self.node, terminal);
         self.qemu = Some(Daemon::start(qemu.stderr(self.log_file("qemu")?))?);
         Ok(())
     }
 
-    fn start_model(&mut self, program: &Path, arguments: &[OsString]) -> Result<()> {
+    fn start_model(&mut self, program: &Path, plan: &Plan) -> Result<()> {
         // A socket's path must be short, and the cache's may be long.
-        let folder = File::open(&self.folder)?;
-        let socket = format!("/proc/1/fd/{}/socket", folder.as_raw_fd());
+        let folders = [
+            File::open(&self.folder)?,
+            File::open(plan.root.path(CONTROL))?,
+        ];
+        let [own, shared] = folders
+            .each_ref()
+            .map(|f| format!("/proc/1/fd/{}", f.as_raw_fd()));
+        let socket = format!("{own}/socket");
+        let control = format!("{shared}/node{}", self.node.index);
         let mut model = Command::new(program);
+        model.args(["--control", &control]);
         model.args(["--socket", &socket, "--mac", &self.node.mac()]);
         model
             .args(RANGES.iter().flat_map(|range| ["--net", range]))
-            .args(arguments);
+            .args(&plan.lab.model_arg);
         model
             .stdin(Stdio::null())
             .stdout(self.log_file("model")?)
@@ -127,8 +162,9 @@ impl Guest {
 
         let listens = wait_until(Duration::from_secs(60), || {
             self.check()?;
-            Ok(self.has("socket"))
+            Ok(self.has("socket") && Path::new(&control).exists())
         })?;
+        self.socket_folders = folders.into();
         ensure!(listens, "{}: the model made no socket", self.node);
         Ok(())
     }
@@ -150,21 +186,26 @@ impl Guest {
 
     /// Passes on the command's output and reads the logs. Returns whether there was anything.
     /// Lines stay whole, so that those of several nodes do not mix, unless this is the `end`.
-    pub fn relay(&mut self, lab: &Lab, end: bool) -> Result<bool> {
-        let all = end || lab.nodes.0.len() == 1;
+    pub fn relay(&mut self, end: bool) -> Result<bool> {
+        let all = end || self.alone;
         let (stdout, stderr) = (self.stdout.read(all)?, self.stderr.read(all)?);
         io::stdout().write_all(&stdout)?;
         io::stdout().flush()?;
         io::stderr().write_all(&stderr)?;
 
-        let mut busy = !stdout.is_empty() || !stderr.is_empty();
+        Ok(self.read_logs(end)? || !stdout.is_empty() || !stderr.is_empty())
+    }
+
+    fn read_logs(&mut self, end: bool) -> Result<bool> {
+        let mut busy = false;
         for log in &mut self.logs {
             for line in String::from_utf8_lossy(&log.tail.read(end)?).lines() {
                 busy = true;
                 if log.name == "kernel" && is_kernel_report(line) {
                     self.report.get_or_insert_with(|| line.to_owned());
                 }
-                if lab.verbose {
+                self.killed |= log.name == "model" && line.ends_with("killed on request");
+                if self.verbose {
                     eprintln!("{} {}: {line}", self.node.index, log.name);
                 } else {
                     log.recent.push(line.to_owned());
@@ -184,8 +225,12 @@ impl Guest {
             bail!("{node} did not come up: {}", cause.trim());
         }
         let ended = |daemon: &mut Option<Daemon>| daemon.as_mut().map_or(Ok(None), Daemon::ended);
+        let (model, qemu) = (ended(&mut self.model)?, ended(&mut self.qemu)?);
+        if model.is_some() {
+            self.read_logs(false)?;
+        }
         // Either may end because the other has.
-        match (ended(&mut self.model)?, ended(&mut self.qemu)?) {
+        match (model.filter(|_| !self.killed), qemu) {
             (None, None) => Ok(()),
             (Some(model), qemu) if qemu.is_none() || !model.success() => {
                 bail!("{node}: the model ended ({model})")

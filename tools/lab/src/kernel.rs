@@ -21,14 +21,8 @@ pub const BOOT: &str = "/opt/rnic/boot";
 pub enum Flavour {
     /// Debian's own Linux 7.3
     Stock,
-}
-
-impl Flavour {
-    fn recipe(self) -> &'static str {
-        match self {
-            Self::Stock => include_str!("../recipes/stock-kernel.sh"),
-        }
-    }
+    /// The same source with KASAN, lockdep, kmemleak, DMA debugging and fault injection
+    Debug,
 }
 
 pub struct Kernel(pub Entry);
@@ -38,10 +32,24 @@ impl Kernel {
     pub fn prepare(cache: &Cache, root: &Root, flavour: Flavour) -> Result<Self> {
         // Of the root's packages only the compilers matter to the kernel.
         let toolchain = fs::read_to_string(root.path("/etc/toolchain"))?;
-        let recipe = flavour.recipe();
-        let entry = cache.entry("kernel", &[recipe, &toolchain], |folder| {
-            root.cook("preparing the kernel", folder, root::KERNEL, recipe)
-        })?;
+        let make = |what, recipe: &[&str], source: &str| {
+            cache.entry("kernel", &[recipe, &[source]].concat(), |folder| {
+                root.cook(what, folder, root::KERNEL, recipe)
+            })
+        };
+        let recipe = [include_str!("../recipes/stock-kernel.sh")];
+        let stock = make("preparing the kernel", &recipe, &toolchain)?;
+        let entry = match flavour {
+            Flavour::Stock => stock,
+            Flavour::Debug => {
+                root.bind(&stock.path, "/opt/rnic/stock")?;
+                let recipe = [
+                    include_str!("../recipes/debug-kernel.sh"),
+                    include_str!("../recipes/debug.config"),
+                ];
+                make("building the debug kernel", &recipe, &stock.id)?
+            }
+        };
         root.bind(&entry.path, root::KERNEL)?;
         Ok(Self(entry))
     }
@@ -59,7 +67,12 @@ impl Kernel {
             ("boot", BOOT, &self.0, include_str!("../recipes/boot.sh")),
         ] {
             let entry = cache.entry(name, &[recipe, &source.id], |folder| {
-                root.cook(&format!("making the {name} image"), folder, inner, recipe)
+                root.cook(
+                    &format!("making the {name} image"),
+                    folder,
+                    inner,
+                    &[recipe],
+                )
             })?;
             root.bind(&entry.path, inner)?;
         }

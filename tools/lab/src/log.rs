@@ -24,7 +24,7 @@ const CHUNK: usize = 1 << 20;
 
 /// Whether the kernel begins a report of one of its own faults with this line.
 pub fn is_kernel_report(line: &str) -> bool {
-    const MARKS: [&str; 9] = [
+    const MARKS: [&str; 11] = [
         "WARNING:",
         "BUG:",
         "kernel BUG at",
@@ -33,7 +33,9 @@ pub fn is_kernel_report(line: &str) -> bool {
         "UBSAN:",
         "rust_kernel: panicked",
         "blocked for more than",
-        "Call Trace:",
+        "register non-static key",
+        "self-detected stall",
+        "detected stalls",
     ];
     MARKS.iter().any(|mark| line.contains(mark))
 }

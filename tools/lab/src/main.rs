@@ -47,15 +47,23 @@ fn main() -> ExitCode {
 }
 
 fn act(action: &Action) -> Result<u8> {
-    let place = action.place();
+    let (place, lab, command) = match action {
+        Action::Run { lab, command } => (&lab.place, Some(lab), Some(&command[..])),
+        Action::Shell { lab } => (&lab.place, Some(lab), None),
+        Action::Exec { place, command } => (place, None, Some(&command[..])),
+        Action::Cache { clear: false } => return Cache::open()?.show().map(|()| 0),
+        Action::Cache { clear: true } => return Cache::open()?.clear().map(|()| 0),
+    };
     let cache = Cache::open()?;
-    let root = Root::prepare(&cache)?;
+    let root = Root::prepare(&cache, &place.package)?;
     let kernel = Kernel::prepare(&cache, &root, place.kernel)?;
     let parts = Parts::open(&root, &kernel)?;
-    match action {
-        Action::Run { lab, command } => run::run(&cache, &root, &kernel, parts, lab, Some(command)),
-        Action::Shell { lab } => run::run(&cache, &root, &kernel, parts, lab, None),
-        Action::Exec { command, .. } => exec(&root, parts, place, command),
+    if let Some(share) = &place.share {
+        root.bind_writable(share, root::SHARE)?;
+    }
+    match lab {
+        Some(lab) => run::run(&cache, &root, &kernel, parts, lab, command),
+        None => exec(&root, parts, place, command.unwrap_or_default()),
     }
 }
 
@@ -63,12 +71,7 @@ fn exec(root: &Root, parts: Parts, place: &Place, words: &[OsString]) -> Result<
     parts.vendor()?;
     drop(parts);
     sandbox::leave_network()?;
-    let directory = match &place.share {
-        Some(share) => root
-            .bind_writable(share, root::SHARE)
-            .map(|()| root::SHARE)?,
-        None => root::SOURCE,
-    };
+    let directory = place.share.as_ref().map_or(root::SOURCE, |_| root::SHARE);
     let status = root
         .command_in(directory, &words[0])
         .args(&words[1..])

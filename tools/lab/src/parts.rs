@@ -61,16 +61,13 @@ impl<'a> Parts<'a> {
         let bin = self.root.path(STAGE).join("bin");
         fs::create_dir_all(&bin)?;
         fs::create_dir(bin.with_file_name("src"))?;
-        fs::copy(
-            self.checkout.join("tools/lab/guest/rnic-node"),
-            bin.join("rnic-node"),
-        )?;
-        if self.checkout.join("tools/ktest/Kbuild").exists() {
-            self.stage_module("rnic_ktest", "tools/ktest")?;
+        for script in ["rnic-node", "rnic-restart"] {
+            fs::copy(
+                self.checkout.join("tools/lab/guest").join(script),
+                bin.join(script),
+            )?;
         }
-        if !self.checkout.join("tools/verbs-tests/Cargo.toml").exists() {
-            return Ok(());
-        }
+        self.stage_module("rnic_ktest", "tools/ktest")?;
         for file in fs::read_dir(self.guest_crate("rnic-verbs-tests")?)? {
             let file = file?;
             let metadata = file.metadata()?;
@@ -82,15 +79,14 @@ impl<'a> Parts<'a> {
         Ok(())
     }
 
-    /// Adds the driver and the provider to [`STAGE`], and returns the model's program.
+    /// Adds the driver, the provider and rnic-ctl to [`STAGE`], and returns the model's program.
     pub fn stage_rnic(&self) -> Result<PathBuf> {
         self.stage_module("rnic", "")?;
-        if self.checkout.join("tools/provider/Cargo.toml").exists() {
-            let provider = self
-                .guest_crate("rnic-provider")?
-                .join("librnic_provider.so");
-            fs::copy(provider, self.root.path(STAGE).join("librnic-rdmav34.so"))?;
-        }
+        let stage = self.root.path(STAGE);
+        let provider = self
+            .guest_crate("rnic-provider")?
+            .join("librnic_provider.so");
+        fs::copy(provider, stage.join("librnic-rdmav34.so"))?;
         let mut cargo = self.host_cargo();
         cargo.args([
             "build",
@@ -99,7 +95,9 @@ impl<'a> Parts<'a> {
             "--target-dir=target",
         ]);
         step("building rnic-model", &mut cargo)?;
-        Ok(self.checkout.join("tools/target/release/rnic-model"))
+        let built = self.checkout.join("tools/target/release");
+        fs::copy(built.join("rnic-ctl"), stage.join("bin/rnic-ctl"))?;
+        Ok(built.join("rnic-model"))
     }
 
     /// Gives the root's cargo every crate that the workspace uses.

@@ -109,6 +109,12 @@ impl Daemon {
     pub fn ended(&mut self) -> Result<Option<ExitStatus>> {
         Ok(self.0.try_wait()?)
     }
+
+    /// Ends it with no chance to tidy up.
+    pub fn kill(mut self) -> Result<ExitStatus> {
+        self.0.kill()?;
+        Ok(self.0.wait()?)
+    }
 }
 
 impl Drop for Daemon {

@@ -19,12 +19,12 @@ use crate::{
     parts::STAGE,
     process::{wait_until, Daemon},
     root::{Root, KERNEL, SHARE, SOURCE},
-    run::{folder_of, RUN},
+    run::{folder_of, CONTROL, RUN},
     say,
 };
 
-/// A panic ends QEMU. The rest saves time, or keeps a busy host from upsetting the guest's clock.
-const KERNEL_OPTIONS: &str = "console=ttyS0 panic=-1 printk.devkmsg=on mitigations=off \
+/// Most of these save time, or keep a busy host from upsetting the guest's clock.
+const KERNEL_OPTIONS: &str = "console=ttyS0 printk.devkmsg=on mitigations=off \
     no_timer_check tsc=reliable cryptomgr.notests rcupdate.rcu_expedited=1";
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -50,7 +50,8 @@ impl Accel {
         let entry = cache.entry("kvm", &[&host], |folder| {
             say!("trying KVM");
             // Without a disk the kernel boots, panics, and so ends QEMU.
-            let mut trial = machine(root, Self::Kvm, 2, 256, "");
+            let mut trial = machine(root, Self::Kvm, 2, 256, "panic=-1");
+            trial.arg("-no-reboot");
             trial.stdin(Stdio::null()).stderr(Stdio::null());
             let mut qemu = Daemon::start(&mut trial)?;
             wait_until(Duration::from_secs(5), || Ok(qemu.ended()?.is_some()))?;
@@ -83,28 +84,22 @@ impl Accel {
 fn machine(root: &Root, accel: Accel, cpus: u8, memory: u32, options: &str) -> Command {
     let board = "q35,memory-backend=ram,smm=off,sata=off,smbus=off,i8042=off,vmport=off";
     let mut qemu = root.command("qemu-system-x86_64");
-    qemu.args([
-        "-nodefaults",
-        "-no-user-config",
-        "-no-reboot",
-        "-display",
-        "none",
-    ])
-    .args([
-        "-machine",
-        board,
-        "-accel",
-        accel.name(),
-        "-cpu",
-        accel.cpu(),
-    ])
-    .args(["-smp", &cpus.to_string()])
-    .args([
-        "-object",
-        &format!("memory-backend-memfd,id=ram,share=on,size={memory}M"),
-    ])
-    .args(["-kernel", &format!("{KERNEL}/vmlinux")])
-    .args(["-append", &format!("{KERNEL_OPTIONS} {options}")]);
+    qemu.args(["-nodefaults", "-no-user-config", "-display", "none"])
+        .args([
+            "-machine",
+            board,
+            "-accel",
+            accel.name(),
+            "-cpu",
+            accel.cpu(),
+        ])
+        .args(["-smp", &cpus.to_string()])
+        .args([
+            "-object",
+            &format!("memory-backend-memfd,id=ram,share=on,size={memory}M"),
+        ])
+        .args(["-kernel", &format!("{KERNEL}/vmlinux")])
+        .args(["-append", &format!("{KERNEL_OPTIONS} {options}")]);
     qemu
 }
 
@@ -158,7 +153,15 @@ pub fn guest(root: &Root, lab: &Lab, accel: Accel, node: Node, terminal: bool) -
         &format!("virtio-net-pci,netdev=net,mac={mac},romfile="),
     ]);
 
+    if node.kind == Kind::Rnic || terminal {
+        qemu.args(["-device", "virtio-serial-pci,max_ports=2"]);
+    }
     if node.kind == Kind::Rnic {
+        let control = format!("socket,id=control,path={CONTROL}/node{}", node.index);
+        qemu.args(["-chardev", &control]).args([
+            "-device",
+            "virtserialport,chardev=control,nr=1,name=rnic.control",
+        ]);
         let socket = format!(r#"{{"type":"unix","path":"{folder}/socket"}}"#);
         qemu.args([
             "-device",
@@ -167,12 +170,7 @@ pub fn guest(root: &Root, lab: &Lab, accel: Accel, node: Node, terminal: bool) -
     }
     if terminal {
         qemu.args(["-chardev", "stdio,id=terminal,signal=off"])
-            .args([
-                "-device",
-                "virtio-serial-pci",
-                "-device",
-                "virtconsole,chardev=terminal",
-            ]);
+            .args(["-device", "virtconsole,chardev=terminal"]);
     } else {
         qemu.stdin(Stdio::null()).stdout(Stdio::null());
     }

@@ -3,6 +3,7 @@
 //! The Debian root in which everything is built and QEMU runs. An image of it is the guests' disk.
 
 use std::{
+    collections::BTreeSet,
     env,
     ffi::OsStr,
     fs,
@@ -37,8 +38,8 @@ pub struct Root {
 }
 
 impl Root {
-    pub fn prepare(cache: &Cache) -> Result<Self> {
-        let entry = cache.entry("root", &[RECIPE], |folder| {
+    pub fn prepare(cache: &Cache, packages: &[String]) -> Result<Self> {
+        let mut entry = cache.entry("root", &[RECIPE], |folder| {
             process::require("apt-get", "apt")?;
             process::require("perl", "perl")?;
             let mut command = Command::new("bash");
@@ -46,10 +47,44 @@ impl Root {
             step("installing Debian", command.current_dir(folder))
         })?;
 
+        if !packages.is_empty() {
+            entry = Self::extend(cache, &entry, packages)?;
+        }
+        let root = Self::mount(entry)?;
+        sandbox::make_read_only(&root.mounted)?;
+        Ok(root)
+    }
+
+    /// A copy of `base` with more packages.
+    fn extend(cache: &Cache, base: &Entry, packages: &[String]) -> Result<Entry> {
+        let recipe = include_str!("../recipes/packages.sh");
+        let packages = BTreeSet::from_iter(packages.iter().map(String::as_str));
+        let inputs = Vec::from_iter([recipe, &base.id].into_iter().chain(packages.clone()));
+        cache.entry("root", &inputs, |folder| {
+            let what = "installing packages";
+            let mut copy = Command::new("cp");
+            copy.args(["--archive", "--reflink=auto"])
+                .arg(base.path.join("root"));
+            step(what, copy.arg(folder))?;
+            let root = Self::mount(Entry {
+                path: folder.into(),
+                id: String::new(),
+            })?;
+            step(
+                what,
+                root.command("bash")
+                    .args(["-c", recipe, "-"])
+                    .args(packages),
+            )?;
+            umount2(&root.mounted, MntFlags::MNT_DETACH)?;
+            step(what, Command::new("chown").args(["-Rh", "0:0"]).arg(folder))
+        })
+    }
+
+    fn mount(entry: Entry) -> Result<Self> {
         let mounted = entry.path.with_file_name("mnt");
         fs::create_dir_all(&mounted)?;
         sandbox::bind(&entry.path.join("root"), &mounted)?;
-        sandbox::make_read_only(&mounted)?;
         let root = Self { entry, mounted };
         for folder in ["/tmp", "/var/tmp", "/run", "/root", "/opt/rnic"] {
             sandbox::tmpfs(&root.path(folder))?;
@@ -103,10 +138,15 @@ impl Root {
         command
     }
 
-    /// Fills `folder` by running a recipe in it, while the root's programs see it as `inner`.
-    pub fn cook(&self, what: &str, folder: &Path, inner: &str, recipe: &str) -> Result<()> {
+    /// Fills `folder` by running a recipe, with its arguments, in it, while the root's programs see it as `inner`.
+    pub fn cook(&self, what: &str, folder: &Path, inner: &str, recipe: &[&str]) -> Result<()> {
         self.bind_writable(folder, inner)?;
-        step(what, self.command_in(inner, "bash").args(["-c", recipe]))?;
+        step(
+            what,
+            self.command_in(inner, "bash")
+                .args(["-c", recipe[0], "-"])
+                .args(&recipe[1..]),
+        )?;
         Ok(umount2(&self.path(inner), MntFlags::MNT_DETACH)?)
     }
 }

@@ -21,7 +21,7 @@ use crate::{
     net::{self, Capture},
     node::{Kind, Node},
     parts::Parts,
-    process::TICK,
+    process::{step, TICK},
     qemu::Accel,
     root::{Root, SHARE},
     say, FAILED,
@@ -29,11 +29,13 @@ use crate::{
 
 /// The folder that the lab shares with all guests, under the same name on both sides.
 pub const RUN: &str = "/run/lab";
+/// Holds the models' control sockets.
+pub const CONTROL: &str = "/run/control";
 
 /// The exit status after `--timeout`, as `timeout` has it.
 const TIMED_OUT: u8 = 124;
 const BOOT_LIMIT: Duration = Duration::from_secs(300);
-const STOP_LIMIT: Duration = Duration::from_secs(60);
+const STOP_LIMIT: Duration = Duration::from_secs(180);
 /// How long the other nodes may go on after one has failed. They may be waiting for it.
 const GRACE: Duration = Duration::from_secs(20);
 
@@ -57,11 +59,18 @@ pub fn run(
     let model = has_rnic.then(|| parts.stage_rnic()).transpose()?;
     drop(parts);
 
-    if let Some(share) = &lab.place.share {
-        root.bind_writable(share, SHARE)?;
+    fs::create_dir(root.path(CONTROL))?;
+    if let Some(control) = &lab.control {
+        root.bind_writable(control, CONTROL)?;
     }
     fs::create_dir_all(root.path(RUN).join("sync"))?;
     net::create(root, &lab.nodes)?;
+    if let Some(build) = &lab.build {
+        step(
+            "running --build",
+            root.command_in(SHARE, "sh").arg("-c").arg(build),
+        )?;
+    }
     let capture = lab
         .pcap
         .as_ref()
@@ -171,6 +180,9 @@ impl Run<'_> {
         loop {
             let done = done(&self.guests);
             let busy = self.relay(false)?;
+            for guest in &mut self.guests {
+                guest.replace_qemu_if_asked(self.plan)?;
+            }
             self.check()?;
             if done || start.elapsed() > limit {
                 return Ok(done);
@@ -194,9 +206,7 @@ impl Run<'_> {
 
     fn relay(&mut self, end: bool) -> Result<bool> {
         let mut guests = self.guests.iter_mut();
-        guests.try_fold(false, |busy, guest| {
-            Ok(guest.relay(self.plan.lab, end)? | busy)
-        })
+        guests.try_fold(false, |busy, guest| Ok(guest.relay(end)? | busy))
     }
 
     fn check(&mut self) -> Result<()> {
