@@ -48,6 +48,8 @@ pub struct Channel {
     opened: Instant,
     /// Why sending failed. The channel ends when what came before has been read.
     failure: Option<io::Error>,
+    /// When the connection was first seen to be broken.
+    broken: Option<Instant>,
     /// For a paired QP: since when it has waited for the peer, and for which request's receive.
     waiting: Option<(Instant, Option<u32>)>,
 }
@@ -68,6 +70,7 @@ impl Channel {
             paired,
             opened: now,
             failure: None,
+            broken: None,
             waiting: None,
         })
     }
@@ -94,6 +97,7 @@ impl Channel {
         let qp = &mut Qp::new(engine, self.qp);
         let before = scratch.moved;
         let outcome = self.exchange(socket, qp, scratch);
+        self.broken = self.broken.or(socket.broken.then_some(now));
         self.transfer.inbox.release(&mut scratch.pool);
         self.transfer.outbox.release(&mut scratch.pool);
         match outcome {
@@ -130,7 +134,7 @@ impl Channel {
         let unsent = match self.transfer.transmit(socket, qp, scratch, true) {
             Err(Break::Failed(error)) => {
                 self.failure = Some(error);
-                (socket.readable, socket.hung_up) = (true, true);
+                (socket.readable, socket.hung_up, socket.broken) = (true, true, true);
                 return Ok(true);
             }
             other => other?,
@@ -152,16 +156,17 @@ impl Channel {
         let no_receive = Fault::NO_RECEIVE.message();
         let has_output = self.has_output();
         let stream = &mut self.transfer.stream;
-        let (deadline, end) = if stream.is_opening() {
+        let stalled = stream.want() == Want::Receive;
+        let (deadline, end) = if let (true, Some(since)) = (stalled, self.broken) {
+            let reset = End::Broken(EventId::LLP_CONNECTION_RESET);
+            (Some(since + timing::AFTER_RESET), reset)
+        } else if stream.is_opening() {
             let deadline = self.opened + timing::OPENING;
             if now >= deadline && stream.give_up_opening() {
                 return Ok(Next::Turn);
             }
             (Some(deadline), lost)
-        } else if self.paired
-            && stream.want() != Want::Receive
-            && (has_output || stream.awaits_answer())
-        {
+        } else if self.paired && !stalled && (has_output || stream.awaits_answer()) {
             let unreceived = stream.unreceived();
             let since = match self.waiting {
                 Some((since, earlier))

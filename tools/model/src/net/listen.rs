@@ -91,10 +91,11 @@ impl Net {
 
     pub(super) fn open_door(&mut self, owner: Owner, local: SocketAddr, tos: u8) -> io::Result<()> {
         let key = (owner, local.ip());
-        if !self.doors.contains_key(&key) {
-            let id = self.insert(Socket::listen(local, tos)?, local.ip(), State::Door(owner))?;
-            self.doors.insert(key, id);
+        if self.doors.contains_key(&key) {
+            return Ok(());
         }
+        let id = self.insert(Socket::listen(local, tos)?, local.ip(), State::Door(owner))?;
+        self.doors.insert(key, id);
         Ok(())
     }
 

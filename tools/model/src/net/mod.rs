@@ -241,7 +241,8 @@ impl Net {
             let Token(id) = event.token();
             if let Some(slot) = self.slots.get_mut(&id) {
                 let socket = &mut slot.socket;
-                socket.hung_up |= event.is_read_closed() || event.is_error();
+                socket.broken |= event.is_error();
+                socket.hung_up |= event.is_read_closed() || socket.broken;
                 socket.readable |= event.is_readable() || socket.hung_up;
                 socket.writable |= event.is_writable() || event.is_write_closed();
                 slot.enqueue(id, &mut self.queue);

@@ -79,6 +79,8 @@ pub struct Socket {
     pub writable: bool,
     /// The peer has closed or reset. There may still be data to read.
     pub hung_up: bool,
+    /// It was no orderly close.
+    pub broken: bool,
 }
 
 impl Socket {
@@ -88,6 +90,7 @@ impl Socket {
             readable: ready,
             writable: ready,
             hung_up: false,
+            broken: false,
         }
     }
 

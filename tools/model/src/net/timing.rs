@@ -16,6 +16,8 @@ pub const OPENING: Duration = Duration::from_secs(10);
 pub const SILENCE: Duration = Duration::from_secs(30);
 /// For the last bytes of a connection that has ended.
 pub const LINGER: Duration = Duration::from_secs(5);
+/// For the receives of messages that came before a reset.
+pub const AFTER_RESET: Duration = Duration::from_secs(1);
 /// The shortest and the longest pause before another try at something that gives no event.
 const RETRY: (Duration, Duration) = (Duration::from_millis(2), Duration::from_secs(1));
 

@@ -54,6 +54,23 @@ fn a_message_waits_for_its_receive_even_if_the_peer_has_left() {
 }
 
 #[test]
+fn after_a_reset_a_message_waits_only_briefly() {
+    let (mut host, mut peer, qp) = connected();
+    peer.say(
+        &mut host,
+        &[send_frame(1, &[]), send_frame(2, &[])].concat(),
+    );
+    host.until(|host| (host.counter(Counter::RECEIVE_WAITS) > 0).then_some(()));
+    peer.reset();
+    host.pump(10_000);
+    host.advance(wire::AFTER_RESET - TICK);
+    host.post_receive(qp, &[]);
+    assert_eq!(host.outcome(qp), Ok(0));
+    host.advance(2 * TICK);
+    assert_eq!(host.await_end(), EventId::LLP_CONNECTION_RESET);
+}
+
+#[test]
 fn a_fault_draws_a_terminate_message_after_the_answers_that_were_due() {
     let (mut host, mut peer, qp) = connected();
     let region = host.filled(8);
