@@ -40,7 +40,12 @@ fn interrupts(index: u32) -> IrqInfo {
     IrqInfo {
         index,
         flags: VFIO_IRQ_INFO_EVENTFD,
-        count: u32::from(index == VFIO_PCI_MSIX_IRQ_INDEX) * regs::MSIX_VECTORS as u32,
+        count: match index {
+            VFIO_PCI_MSIX_IRQ_INDEX => regs::MSIX_VECTORS as u32,
+            // It is never raised, but QEMU warns of a PCI Express device without it.
+            VFIO_PCI_ERR_IRQ_INDEX => 1,
+            _ => 0,
+        },
     }
 }
 
