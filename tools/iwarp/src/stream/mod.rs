@@ -158,6 +158,12 @@ impl Stream {
         self.may_send()
     }
 
+    /// Whether the ready-to-receive message went to a foreign peer that has sent nothing since.
+    pub fn is_unanswered(&self) -> bool {
+        let signalled = matches!(self.terms.role, Role::Initiator(Some(_)));
+        signalled && self.peer == Peer::Foreign && !self.heard
+    }
+
     /// Whether a request waits for a response or a confirmation.
     pub fn awaits_answer(&self) -> bool {
         !self.awaited.is_empty() || self.outbound.first_unconfirmed().is_some()

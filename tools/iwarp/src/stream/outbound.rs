@@ -273,6 +273,11 @@ impl Stream {
         Ok(())
     }
 
+    /// Repeats the ready-to-receive message, unless there is something else to send.
+    pub fn remind(&mut self) {
+        self.outbound.greeting |= !self.has_frames();
+    }
+
     pub fn has_frames(&self) -> bool {
         self.outbound.notices().next().is_some() || !self.outbound.queue.is_empty()
     }

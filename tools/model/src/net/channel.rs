@@ -16,7 +16,10 @@ use crate::engine::{
 };
 use rnic_iwarp::{startup::Terms, Stream, Terminate, Want};
 use rnic_wr::codes::EventId;
-use std::{io, time::Instant};
+use std::{
+    io,
+    time::{Duration, Instant},
+};
 
 /// How a channel's socket is to be closed.
 #[derive(Clone, Copy)]
@@ -46,6 +49,8 @@ pub struct Channel {
     phase: Phase,
     paired: bool,
     opened: Instant,
+    /// How long after that the ready-to-receive message is next repeated.
+    reminder: Duration,
     /// Why sending failed. The channel ends when what came before has been read.
     failure: Option<io::Error>,
     /// When the connection was first seen to be broken.
@@ -69,6 +74,7 @@ impl Channel {
             phase: Phase::Open,
             paired,
             opened: now,
+            reminder: timing::REMINDER,
             failure: None,
             broken: None,
             waiting: None,
@@ -150,8 +156,27 @@ impl Channel {
         self.transfer.stream.has_frames() || !self.transfer.outbox.is_empty()
     }
 
+    /// siw overlooks what arrives just after it has sent its MPA reply, until more arrives. Its
+    /// consumer would wait for ever, so a peer that stays silent gets more.
+    fn remind(&mut self, now: Instant) -> Option<Next> {
+        let stream = &mut self.transfer.stream;
+        if self.paired || !stream.is_unanswered() || self.reminder > timing::OPENING {
+            return None;
+        }
+        let due = self.opened + self.reminder;
+        if now < due {
+            return Some(Next::Until(due));
+        }
+        stream.remind();
+        self.reminder = 2 * (now - self.opened);
+        Some(Next::Turn)
+    }
+
     /// Acts on the timer that is due, or says when one will be.
     fn watch(&mut self, engine: &mut Engine, moved: bool, now: Instant) -> Result<Next, Parting> {
+        if let Some(next) = self.remind(now) {
+            return Ok(next);
+        }
         let lost = End::Broken(EventId::LLP_CONNECTION_LOST);
         let no_receive = Fault::NO_RECEIVE.message();
         let has_output = self.has_output();

@@ -12,6 +12,8 @@ pub const REQUEST: Duration = Duration::from_secs(10);
 pub const REPLY: Duration = Duration::from_secs(35);
 /// For the ready-to-receive message, or for the greeting that answers it.
 pub const OPENING: Duration = Duration::from_secs(10);
+/// Before the ready-to-receive message is first repeated. The time doubles, up to [`OPENING`].
+pub const REMINDER: Duration = Duration::from_millis(4);
 /// For any sign of life from the peer.
 pub const SILENCE: Duration = Duration::from_secs(30);
 /// For the last bytes of a connection that has ended.

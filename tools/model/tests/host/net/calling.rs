@@ -125,6 +125,24 @@ fn a_peer_that_hangs_up_is_called_once_more_with_revision_1() {
 }
 
 #[test]
+fn the_ready_signal_is_repeated_for_a_while_until_a_foreign_peer_speaks() {
+    for (speaks, signals) in [(true, 2), (false, 13)] {
+        let (mut host, qp, mut peer, _listener) = called();
+        peer.say(&mut host, &mpa_reply("1002 0004 8004 8004"));
+        assert_eq!(host.await_status(), Status::OK);
+        host.advance(wire::REMINDER);
+        if speaks {
+            host.post_receive(qp, &[]);
+            peer.say(&mut host, &send_frame(1, &[]));
+            host.await_completions(qp, 1);
+        }
+        host.advance(wire::OPENING * 10);
+        host.move_to(qp, QpState::CLOSING).unwrap();
+        assert_eq!(peer.rest(&mut host).0, frame(GREETING, &[]).repeat(signals));
+    }
+}
+
+#[test]
 fn a_send_with_immediate_data_is_refused_unless_the_peer_greets() {
     let send = with!(work(WrType::SEND_IMM), immediate = [1, 2, 3, 4]);
     // The second reply is what an rnic adapter would send.
