@@ -1,0 +1,67 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+#
+# The guests' half of rnic-bench. Each argument is a job: one of the functions below with its
+# arguments. A job prints lines of `FIELD VALUE`, which become `result JOB-NUMBER FIELD VALUE`.
+# `probe NAME` asks the host to measure something, and the host answers with a file of that name.
+
+# shellcheck source=tools/tests/programs/pair.sh
+source /opt/rnic/src/tools/tests/programs/pair.sh
+SERVER_NODE=$((NODES - 1))
+
+# measure PROGRAM OPTION...: prints the row of perftest's report, on the client's node.
+measure() {
+	twins "$*" cm '^' '#bytes' "$@" -R -F -d "$RNIC_DEV" -p "$PORT" >"$SCRATCH/verdict"
+	grep -A 100 '^not ok' "$SCRATCH/verdict" >&2 && return
+	((RNIC_NODE != 0)) || sed -n '/#bytes/,$ { /^ *[0-9]/p }' "$SCRATCH/client"
+}
+
+# bandwidth OPERATION BYTES. A slow device takes long to drain a deep queue of large messages.
+bandwidth() {
+	measure "ib_$1_bw" -s "$2" -D 2 -t $(($2 > 65536 ? 16 : 128)) |
+		awk '{ print "mib_per_s", $4; print "messages_per_s", $5 * 1e6 }'
+}
+
+# latency OPERATION BYTES
+latency() {
+	measure "ib_$1_lat" -s "$2" -n $(($2 > 8192 ? 20 + (8 << 20) / $2 : 1000)) |
+		awk '{ print "median_us", $5; print "p99_us", $8 }'
+}
+
+# nvme_load PATTERN BLOCK-SIZE
+nvme_load() {
+	# shellcheck source=tools/examples/nvme-setup.sh
+	source /opt/rnic/src/tools/examples/nvme-setup.sh
+	[[ -e $nvmet/ports/1 ]] || { nvme_export "$RNIC_ADDR" && nvme_connect "$RNIC_ADDR"; } >/dev/null
+	nvme_find_disk || return
+	fio --name=bench --filename="/dev/$NVME_DISK" --direct=1 --ioengine=libaio --iodepth=16 \
+		--rw="$1" --bs="$2" --time_based --runtime=3 --ramp_time=1 --thread --minimal |
+		awk -F ';' '$5 == "0" { print "iops", $8 + $49; print "mib_per_s", ($7 + $48) / 1024 }'
+}
+
+# Keeps every CPU busy, as a polling program does, while the host measures its own limits.
+spin() {
+	local cpu spinners=()
+	for ((cpu = $(nproc); cpu > 0; cpu--)); do
+		while :; do :; done &
+		spinners+=($!)
+	done
+	barrier spin
+	((RNIC_NODE != 0)) || echo 'probe limits'
+	retry 120 test -e limits
+	kill "${spinners[@]}"
+}
+
+number=0
+for job; do
+	# shellcheck disable=SC2086 # A job is a list of words.
+	$job | while read -r field value; do
+		if [[ $field == probe ]]; then
+			echo "probe $number $value"
+		elif [[ $value ]]; then
+			echo "result $number $field $value"
+		fi
+	done
+	number=$((number + 1))
+	PORT=$((PORT + 1))
+done

@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Runs jobs in the lab, and answers their probes. `guest.sh` describes the lines that they print.
+
+use crate::{
+    host,
+    rows::{Kind, Setting},
+};
+use anyhow::{ensure, Context, Result};
+use std::{
+    collections::HashMap,
+    fs,
+    io::{BufRead, BufReader, Read},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    thread,
+};
+
+/// The `tools` folder of the checkout.
+pub fn tools() -> &'static Path {
+    let own = Path::new(env!("CARGO_MANIFEST_DIR"));
+    own.parent().unwrap_or(own)
+}
+
+/// What every figure must be read with.
+pub struct Conditions {
+    pub accelerator: String,
+    pub processor: String,
+    pub cores: usize,
+    pub repetitions: u8,
+}
+
+/// Values by job and field.
+pub type Results<'a> = HashMap<(&'a str, String), f64>;
+
+pub struct Lab {
+    share: PathBuf,
+    accelerator: Option<String>,
+}
+
+impl Lab {
+    /// `share` is made anew for each run.
+    pub fn new(share: PathBuf) -> Self {
+        Self {
+            share,
+            accelerator: None,
+        }
+    }
+
+    pub fn conditions(&self, repetitions: u8) -> Conditions {
+        Conditions {
+            accelerator: self.accelerator.as_deref().unwrap_or("none").to_uppercase(),
+            processor: host::processor(),
+            cores: thread::available_parallelism().map_or(1, usize::from),
+            repetitions,
+        }
+    }
+
+    /// Runs the jobs in one boot. One that fails has no results.
+    pub fn run<'a>(
+        &mut self,
+        setting: Setting,
+        kind: Kind,
+        jobs: &[&'a str],
+    ) -> Result<Results<'a>> {
+        let (guests, options): (_, &[_]) = match setting {
+            Setting::Host => {
+                let limits = host::limits()?.into_iter();
+                return Ok(limits
+                    .map(|(field, value)| ((jobs[0], field.into()), value))
+                    .collect());
+            }
+            Setting::OneGuest => (1, &[]),
+            Setting::TwoGuests => (2, &[]),
+            Setting::TwoGuestsCrc => (2, &["--model-arg=--crc"]),
+        };
+        fs::create_dir_all(&self.share)?;
+        let mut lab = Command::new(tools().join("rnic-lab"))
+            .args(["run", "--timeout=900", "--nodes"])
+            .arg(vec![kind.name(); guests].join(","))
+            .args(options)
+            .arg("--share")
+            .arg(&self.share)
+            .args(["--", "bash", "/opt/rnic/src/tools/bench/guest.sh"])
+            .args(jobs)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .context("starting the lab")?;
+        let (stdout, stderr) = lab
+            .stdout
+            .take()
+            .zip(lab.stderr.take())
+            .context("no pipes")?;
+        let progress = thread::spawn(|| relay_progress(stderr));
+
+        let results = self.collect(stdout, jobs);
+        if results.is_err() {
+            lab.kill()?;
+        }
+        let status = lab.wait()?;
+        fs::remove_dir_all(&self.share)?;
+        let results = results?;
+        ensure!(status.success(), "the lab failed ({status})");
+        self.accelerator = progress.join().ok().flatten();
+        Ok(results)
+    }
+
+    fn collect<'a>(&self, output: impl Read, jobs: &[&'a str]) -> Result<Results<'a>> {
+        let job = |number: &str| -> Result<_> {
+            jobs.get(number.parse::<usize>()?)
+                .copied()
+                .context("no such job")
+        };
+        let mut results = Results::new();
+        for line in BufReader::new(output).lines() {
+            match line?.split(' ').collect::<Vec<_>>()[..] {
+                ["result", number, field, value] => {
+                    results.insert(
+                        (job(number)?, field.into()),
+                        value.parse().unwrap_or(f64::NAN),
+                    );
+                }
+                ["probe", number, "limits"] => {
+                    for (field, value) in host::limits()? {
+                        results.insert((job(number)?, field.into()), value);
+                    }
+                    fs::write(self.share.join("limits"), "")?;
+                }
+                ref other => eprintln!("{}", other.join(" ")),
+            }
+        }
+        Ok(results)
+    }
+}
+
+/// Passes the lab's messages on, and returns the accelerator that they name.
+fn relay_progress(messages: impl Read) -> Option<String> {
+    let mut accelerator = None;
+    for line in BufReader::new(messages).lines().map_while(Result::ok) {
+        eprintln!("{line}");
+        if line.starts_with("rnic-lab: booting ") {
+            accelerator = line.rsplit_once(" with ").map(|(_, name)| name.to_owned());
+        }
+    }
+    accelerator
+}

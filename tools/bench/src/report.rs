@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The results as a table and as JSON.
+
+use crate::{
+    lab::Conditions,
+    rows::{Aim, Kind, Row},
+    samples::{Samples, Series},
+};
+use serde_json::{json, Map, Value};
+
+/// The version of the JSON's layout.
+const FORMAT: u32 = 1;
+
+/// At least three significant digits, and no exponent.
+fn number(value: f64) -> String {
+    let decimals = [100.0, 10.0]
+        .iter()
+        .filter(|&&bound| value.abs() < bound)
+        .count();
+    format!("{value:.decimals$}")
+}
+
+fn cell(series: Option<&Series>) -> String {
+    let Some(series) = series else {
+        return String::new();
+    };
+    let mut text = series.median().map(number).unwrap_or_default();
+    if let Some(spread) = series.spread() {
+        text += &format!(" ±{:.0}%", spread * 100.0);
+    }
+    if series.failures > 0 {
+        text += &format!(" ({} failed)", series.failures);
+    }
+    text
+}
+
+/// The aims that can be judged, the host's limit first.
+fn verdicts(row: &Row, samples: &Samples) -> String {
+    let texts = row.aims.iter().rev().filter_map(|&aim| {
+        let verdict = samples.judge(row, aim)?;
+        let word = if verdict.met { "meets" } else { "SHORT of" };
+        let reached = verdict.reached;
+        Some(match aim {
+            Aim::Peer(times) => format!("{}x the better peer, {word} {times}x", number(reached)),
+            Aim::Limit(limit, part) => {
+                format!(
+                    "{:.0}% of {limit}, {word} {:.0}%",
+                    reached * 100.0,
+                    part * 100.0
+                )
+            }
+        })
+    });
+    texts.collect::<Vec<_>>().join("; ")
+}
+
+impl Conditions {
+    pub fn caption(&self) -> String {
+        format!(
+            "{} on {} cores of {}; medians of {}",
+            self.accelerator, self.cores, self.processor, self.repetitions
+        )
+    }
+}
+
+pub fn table(rows: &[Row], samples: &Samples, conditions: &Conditions) -> String {
+    let mut lines = vec![["Work", "Unit", "rnic", "siw", "rxe", "Aims"].map(String::from)];
+    lines.extend(rows.iter().map(|row| {
+        let [rnic, siw, rxe] = Kind::ALL.map(|kind| cell(samples.series(&row.name, kind)));
+        [
+            row.title.clone(),
+            row.unit.into(),
+            rnic,
+            siw,
+            rxe,
+            verdicts(row, samples),
+        ]
+    }));
+    let widest = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
+    let [w0, w1, w2, w3, w4] = [0, 1, 2, 3, 4].map(|column| widest(column).unwrap_or(0));
+
+    let mut text = format!("{}, ± half the range\n\n", conditions.caption());
+    for [work, unit, rnic, siw, rxe, aims] in &lines {
+        let line = format!("{work:w0$}  {unit:w1$}  {rnic:>w2$}  {siw:>w3$}  {rxe:>w4$}  {aims}");
+        text += line.trim_end();
+        text.push('\n');
+    }
+    if conditions.accelerator == "TCG" {
+        text += "\nUnder TCG, siw and rxe run emulated while rnic's model runs natively.\n";
+    }
+    text
+}
+
+fn row_json(row: &Row, samples: &Samples) -> Value {
+    let devices = Kind::ALL.into_iter().filter_map(|kind| {
+        let series = samples.series(&row.name, kind)?;
+        let figures = json!({
+            "values": series.values,
+            "median": series.median(),
+            "spread": series.spread(),
+            "failures": series.failures,
+        });
+        Some((kind.name().to_owned(), figures))
+    });
+    let aims = row.aims.iter().map(|&aim| {
+        let (against, bound) = match aim {
+            Aim::Peer(times) => ("better peer", times),
+            Aim::Limit(limit, part) => (limit, part),
+        };
+        let (reached, met) = samples.judge(row, aim).map(|v| (v.reached, v.met)).unzip();
+        json!({ "against": against, "aim": bound, "reached": reached, "met": met })
+    });
+    json!({
+        "name": row.name,
+        "title": row.title,
+        "unit": row.unit,
+        "devices": devices.collect::<Map<_, _>>(),
+        "aims": aims.collect::<Value>(),
+    })
+}
+
+pub fn json(rows: &[Row], samples: &Samples, conditions: &Conditions) -> Value {
+    json!({
+        "format": FORMAT,
+        "accelerator": conditions.accelerator,
+        "processor": conditions.processor,
+        "cores": conditions.cores,
+        "repetitions": conditions.repetitions,
+        "rows": rows.iter().map(|row| row_json(row, samples)).collect::<Value>(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missed_aim_and_a_failure_both_show() {
+        let mut samples = Samples::default();
+        samples.add("host-memcpy-idle", Kind::Rnic, Some(20000.0));
+        for (kind, value) in Kind::ALL.into_iter().zip([9000.0, 180.0, 29.0]) {
+            samples.add("local-write", kind, Some(value));
+        }
+        samples.add("local-write", Kind::Rxe, None);
+        let rows = crate::rows::all();
+        let row = rows.iter().find(|row| row.name == "local-write").unwrap();
+        assert_eq!(
+            verdicts(row, &samples),
+            "45% of host-memcpy-idle, SHORT of 50%; 50.0x the better peer, meets 40x"
+        );
+        assert_eq!(
+            cell(samples.series(&row.name, Kind::Rxe)),
+            "29.0 (1 failed)"
+        );
+        assert_eq!(row_json(row, &samples)["aims"][1]["met"], false);
+    }
+}

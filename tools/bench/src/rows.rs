@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What is measured, and what rnic aims for.
+
+use clap::ValueEnum;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Kind {
+    Rnic,
+    Siw,
+    Rxe,
+}
+
+impl Kind {
+    pub const PEERS: [Self; 2] = [Self::Siw, Self::Rxe];
+    pub const ALL: [Self; 3] = [Self::Rnic, Self::Siw, Self::Rxe];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rnic => "rnic",
+            Self::Siw => "siw",
+            Self::Rxe => "rxe",
+        }
+    }
+}
+
+/// The lab that a row needs. Rows of one setting share a boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Setting {
+    /// No guest at all.
+    Host,
+    OneGuest,
+    TwoGuests,
+    TwoGuestsCrc,
+}
+
+/// What rnic's median should reach.
+#[derive(Clone, Copy)]
+pub enum Aim {
+    /// This many times better than the better peer.
+    Peer(f64),
+    /// This part of another row, which is a limit of the host.
+    Limit(&'static str, f64),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Curve {
+    Bandwidth,
+    Latency,
+}
+
+pub struct Row {
+    pub name: String,
+    pub title: String,
+    pub unit: &'static str,
+    pub setting: Setting,
+    /// A function of `guest.sh` with its arguments, and which of its results this row takes.
+    pub job: String,
+    pub field: &'static str,
+    /// Whether siw and rxe are measured too.
+    pub compared: bool,
+    pub aims: Vec<Aim>,
+    /// The chart that it is a point of, and the message size there.
+    pub point: Option<(Curve, u32)>,
+}
+
+impl Row {
+    fn new(name: &str, title: &str, setting: Setting, job: &str, quantity: Quantity) -> Self {
+        Self {
+            name: name.into(),
+            title: title.into(),
+            unit: quantity.1,
+            setting,
+            job: job.into(),
+            field: quantity.0,
+            compared: true,
+            aims: Vec::new(),
+            point: None,
+        }
+    }
+
+    fn aim(mut self, aim: Aim) -> Self {
+        self.aims.push(aim);
+        self
+    }
+
+    fn rnic_only(mut self) -> Self {
+        self.compared = false;
+        self
+    }
+
+    pub fn applies_to(&self, kind: Kind) -> bool {
+        self.compared || kind == Kind::Rnic
+    }
+
+    pub fn lower_is_better(&self) -> bool {
+        self.unit == MEDIAN.1
+    }
+}
+
+/// A job's field, and its unit.
+type Quantity = (&'static str, &'static str);
+
+const BANDWIDTH: Quantity = ("mib_per_s", "MiB/s");
+const MEDIAN: Quantity = ("median_us", "us");
+const P99: Quantity = ("p99_us", "us");
+const MEMCPY: Quantity = ("memcpy", "MiB/s");
+const TCP: Quantity = ("tcp", "MiB/s");
+
+/// The sizes of the charts' points.
+pub const SIZES: [(u32, &str); 6] = [
+    (64, "64"),
+    (512, "512"),
+    (4 << 10, "4K"),
+    (32 << 10, "32K"),
+    (256 << 10, "256K"),
+    (1 << 20, "1M"),
+];
+
+pub fn all() -> Vec<Row> {
+    let mut rows = limits();
+    rows.extend(one_guest());
+    rows.extend(two_guests());
+    rows.extend(curves());
+    rows
+}
+
+#[rustfmt::skip]
+fn limits() -> Vec<Row> {
+    use Setting::*;
+    [
+        ("host-memcpy-idle", "Idle host: memcpy of 1 MiB", Host, MEMCPY),
+        ("host-memcpy-busy", "Beside one spinning guest: the same", OneGuest, MEMCPY),
+        ("host-tcp-idle", "Idle host: one TCP stream on loopback", Host, TCP),
+        ("host-tcp-busy", "Beside two spinning guests: the same", TwoGuests, TCP),
+    ]
+    .map(|(name, title, setting, field)| Row::new(name, title, setting, "spin", field).rnic_only())
+    .into()
+}
+
+#[rustfmt::skip]
+fn one_guest() -> Vec<Row> {
+    let row = |name: &str, title: &str, job: &str, quantity, times| {
+        let title = format!("One guest: {title}");
+        Row::new(name, &title, Setting::OneGuest, job, quantity).aim(Aim::Peer(times))
+    };
+    let bulk = |verb: &str| {
+        let (name, title) = (format!("local-{verb}"), format!("{} 1 MiB", verb.to_uppercase()));
+        row(&name, &title, &format!("bandwidth {verb} 1048576"), BANDWIDTH, 40.0)
+            .aim(Aim::Limit("host-memcpy-idle", 0.5))
+    };
+    vec![
+        bulk("write"),
+        bulk("read"),
+        bulk("send"),
+        row("local-rate", "WRITE 64 B", "bandwidth write 64", ("messages_per_s", "1/s"), 100.0),
+        row("local-latency-read", "READ 64 B, median", "latency read 64", MEDIAN, 30.0),
+        row("local-latency-send", "SEND 64 B, median", "latency send 64", MEDIAN, 2.0),
+        row("local-latency-send-p99", "SEND 64 B, 99th percentile", "latency send 64", P99, 2.0),
+        row("nvme-read", "NVMe-oF 4 KiB random read", "nvme_load randread 4k", ("iops", "1/s"), 2.0),
+        row("nvme-write", "NVMe-oF 128 KiB write", "nvme_load write 128k", BANDWIDTH, 4.0),
+    ]
+}
+
+#[rustfmt::skip]
+fn two_guests() -> Vec<Row> {
+    use Setting::*;
+    let write = "bandwidth write 1048576";
+    vec![
+        Row::new("wire-write", "Two guests: WRITE 1 MiB", TwoGuests, write, BANDWIDTH)
+            .aim(Aim::Peer(40.0))
+            .aim(Aim::Limit("host-tcp-busy", 0.7)),
+        Row::new("wire-write-crc", "Two guests: the same with CRC", TwoGuestsCrc, write, BANDWIDTH)
+            .rnic_only()
+            .aim(Aim::Limit("host-tcp-busy", 0.5)),
+        Row::new("wire-latency", "Two guests: SEND 64 B, median", TwoGuests, "latency send 64", MEDIAN)
+            .aim(Aim::Peer(3.0)),
+    ]
+}
+
+fn curves() -> Vec<Row> {
+    let curves = [
+        (Curve::Bandwidth, "bandwidth", "write", BANDWIDTH),
+        (Curve::Latency, "latency", "read", MEDIAN),
+    ];
+    let points = curves.into_iter().flat_map(|(curve, job, verb, quantity)| {
+        SIZES.map(|(size, label)| Row {
+            point: Some((curve, size)),
+            ..Row::new(
+                &format!("chart-{job}-{label}"),
+                &format!("One guest: {} {label} {job}", verb.to_uppercase()),
+                Setting::OneGuest,
+                &format!("{job} {verb} {size}"),
+                quantity,
+            )
+        })
+    });
+    points.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_unique_and_every_limit_is_a_row() {
+        let rows = all();
+        let named = |name: &str| rows.iter().filter(|row| row.name == name).count();
+        for row in &rows {
+            assert_eq!(named(&row.name), 1, "{}", row.name);
+            for aim in &row.aims {
+                assert!(!matches!(aim, Aim::Limit(limit, _) if named(limit) == 0));
+            }
+        }
+    }
+}
