@@ -28,7 +28,7 @@ descendants() {
 
 # Starts a lab that would run for long, and lists its processes once QEMU is among them.
 start_lab() {
-	env --default-signal=INT "$LAB" run --cpus 1 --timeout 120 -- sleep 120 &
+	env --default-signal=INT "$LAB" run --cpus 1 --timeout 120 "$@" -- sleep 120 &
 	started=$!
 	has_qemu() { processes=$(descendants "$started") && [[ $processes == *qemu-system* ]]; }
 	settled() { has_qemu || [[ ! -e /proc/$started ]]; }
@@ -43,7 +43,9 @@ all_gone() {
 }
 
 interrupt() {
-	start_lab || return
+	mkdir "$SCRATCH/a, b"
+	start_lab --control "$SCRATCH/a, b" || return
+	"${program%/debug/*}/release/rnic-ctl" --socket "$SCRATCH/a, b/node0" counters || return
 	kill -INT "$started"
 	ends_with 130 wait "$started" && retry 20 all_gone && ! grep rnic-lab/mnt /proc/self/mounts
 }
@@ -70,6 +72,7 @@ refusals() {
 	check_fails 'an unknown option' "'--nodez'" "$LAB" run --nodez rnic -- true
 	check_fails 'an unknown kind of node' "'mlx5' is none of" lab --nodes rnic,mlx5 -- true
 	check_fails 'a missing folder' 'nowhere is no folder' lab --share "$SCRATCH/nowhere" -- true
+	check_fails 'an option for a package' 'not the name of a' lab --package=-oa=b -- true
 	mkdir "$SCRATCH/bin"
 	ln -s "$(command -v dirname)" "$(command -v readlink)" "$SCRATCH/bin"
 	check_fails 'no cargo' 'needs the program cargo' env PATH="$SCRATCH/bin" "$LAB" run -- true
@@ -90,15 +93,15 @@ passing_on() {
 	local words=('' 'a b' 'a,,b' "it's" '"q"' '$(id)' '*' $'two\nlines' $'\xff' --timeout -- "\\")
 	mkdir "$share"
 	echo 'from the host' >"$share/in"
-	lab --nodes siw --share "$share" --pcap "$share/a, b.pcap" -- bash -c \
-		'printf "%s\0" "$@"; cp in out; ping -c 1 -W 1 198.18.200.1 >&2; echo why >/dev/stderr; exit 7' \
+	lab --nodes siw --share "$share" --pcap "$share/a, b.pcap" --build 'cp in built' -- bash -c \
+		'printf "%s\0" "$@"; cp built out; ping -c 1 -W 1 198.18.200.1 >&2; echo why >/dev/stderr; exit 7' \
 		- "${words[@]}" >"$SCRATCH/stdout" 2>"$SCRATCH/stderr"
 	check "a failing command's status" test $? = 7
 	check_output 'and its cause' 'why.*node 0 \(siw\): the command failed with status 7' \
 		cat "$SCRATCH/stderr"
 	check 'arguments arrive unchanged, and nothing else is output' \
 		cmp "$SCRATCH/stdout" <(printf '%s\0' "${words[@]}")
-	check 'the shared folder works both ways' cmp "$share/in" "$share/out"
+	check 'the build and the guest work in the shared folder' cmp "$share/in" "$share/out"
 	check_output 'the capture opens' 'Who has 198.18.200.1' \
 		"$LAB" exec --share "$share" -- tshark -r 'a, b.pcap' -Y arp
 }
@@ -122,7 +125,7 @@ bad_machines() {
 		--qemu-arg={-object,'memory-backend-ram,id=private,size=1G',-machine,memory-backend=private} \
 		-- true
 	check_output "a model's death" 'the model ended \(signal: 9' kill_model
-	check 'nothing is left after Ctrl-C' interrupt
+	check 'the host reaches a model, and nothing is left after Ctrl-C' interrupt
 }
 
 bad_commands() {

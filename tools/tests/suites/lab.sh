@@ -19,3 +19,5 @@ check_output 'no default route' '^$' ip route show table all default
 check_fails 'the checkout is read-only' 'Read-only' touch /opt/rnic/src/written
 check_output 'an ordinary user sees the device' "$RNIC_DEV" \
 	setpriv --reuid user --regid user --clear-groups ibv_devices
+barrier finished
+((RNIC_NODE == 0)) || check 'a model that is killed on request fails no run' rnic-ctl kill
