@@ -6,7 +6,7 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 MO ?= $(CURDIR)/tools/target/module
 
-.PHONY: modules demo test lint bench clean help
+.PHONY: modules demo test lint fuzz bench clean help
 
 modules:
 	@grep -qs '^CONFIG_RUST=y' "$(KDIR)/.config" || { \
@@ -23,6 +23,9 @@ test:
 lint:
 	@tools/tests/run lint
 
+fuzz:
+	@tools/tests/fuzz $(FUZZ)
+
 bench:
 	@cargo run --quiet --manifest-path tools/Cargo.toml --package rnic-bench -- $(BENCH)
 
@@ -34,5 +37,6 @@ help:
 	@echo 'make test        run the linters and every test'
 	@echo 'make lint        run rustfmt, clippy and shellcheck'
 	@echo 'make KDIR=DIR    build tools/target/module/rnic.ko for the kernel built in DIR'
+	@echo 'make fuzz        fuzz the model; FUZZ="--seconds N" says for how long'
 	@echo 'make bench       measure rnic, siw and rxe; BENCH=--help shows the options'
 	@echo 'make clean       remove what was built from this checkout'

@@ -6,7 +6,7 @@
 source /opt/rnic/src/tools/tests/lib.sh
 other=$((1 - RNIC_NODE))
 
-socat TCP6-LISTEN:7000,fork,reuseaddr "EXEC:echo node$RNIC_NODE" &
+socat TCP6-LISTEN:7000,fork,reuseaddr "EXEC:echo node$RNIC_NODE" 2>/dev/null &
 listening() { grep -q ':1B58 .* 0A ' /proc/net/tcp6; }
 retry 60 listening
 barrier listening
