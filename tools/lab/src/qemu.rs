@@ -3,9 +3,11 @@
 //! QEMU's command line. Every path in it is one of the lab's own, in the root.
 
 use std::{
+    arch::x86_64::_rdtsc,
     fs::{self, File},
     process::{Command, Stdio},
-    time::Duration,
+    thread,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -80,6 +82,23 @@ impl Accel {
     }
 }
 
+/// The rate of the host's time stamp counter, which is the guest's too. A guest that measures it
+/// on a busy host can be wrong many times over.
+fn tsc_khz() -> u128 {
+    // SAFETY: Every x86-64 processor has the instruction, and it touches no memory.
+    let reading = |_| (Instant::now(), unsafe { _rdtsc() }, Instant::now());
+    // Of several readings, the quickest was not interrupted.
+    let best = || {
+        let mut readings = [(); 8].map(reading);
+        readings.sort_by_key(|&(before, _, after)| after - before);
+        readings[0]
+    };
+    let (start, first, _) = best();
+    thread::sleep(Duration::from_millis(20));
+    let (end, last, _) = best();
+    u128::from(last.wrapping_sub(first)) * 1_000_000 / (end - start).as_nanos()
+}
+
 /// A machine with a kernel and no devices.
 fn machine(root: &Root, accel: Accel, cpus: u8, memory: u32, options: &str) -> Command {
     let board = "q35,memory-backend=ram,smm=off,sata=off,smbus=off,i8042=off,vmport=off";
@@ -99,7 +118,10 @@ fn machine(root: &Root, accel: Accel, cpus: u8, memory: u32, options: &str) -> C
             &format!("memory-backend-memfd,id=ram,share=on,size={memory}M"),
         ])
         .args(["-kernel", &format!("{KERNEL}/vmlinux")])
-        .args(["-append", &format!("{KERNEL_OPTIONS} {options}")]);
+        .args([
+            "-append",
+            &format!("{KERNEL_OPTIONS} tsc_early_khz={} {options}", tsc_khz()),
+        ]);
     qemu
 }
 
