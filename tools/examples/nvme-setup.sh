@@ -69,3 +69,41 @@ nvme_find_disk() {
 }
 
 nvme_disconnect() { nvme disconnect --nqn "$NVME_SUBSYSTEM"; }
+
+# nvme_start_load: writes and verifies the disk's first 2 MiB over and over, in the background.
+nvme_start_load() {
+	nvme_load_folder=$(mktemp -d)
+	fio --name=load --filename="/dev/$NVME_DISK" --direct=1 --ioengine=libaio --iodepth=16 \
+		--rw=randwrite --bs=32k --size=2m --loops=1000000 --thread --verify=crc32c \
+		--verify_fatal=1 --verify_state_save=0 --trigger-file="$nvme_load_folder/stop" \
+		&>"$nvme_load_folder/log" &
+	nvme_load=$!
+	nvme_await_passes 1
+}
+
+# nvme_await_passes COUNT: waits until the load has read back that many times 2 MiB more.
+nvme_await_passes() {
+	local stat
+	read -ra stat <"/sys/block/$NVME_DISK/stat" &&
+		nvme_await 'the load' nvme_has_read $((stat[2] + $1 * 4096)) && kill -0 "$nvme_load"
+}
+
+nvme_has_read() {
+	local stat
+	read -ra stat <"/sys/block/$NVME_DISK/stat" && ((stat[2] >= $1)) || ! kill -0 "$nvme_load"
+}
+
+# nvme_stop_load: prints fio's errors, and fails if there were any.
+nvme_stop_load() {
+	: >"$nvme_load_folder/stop"
+	local status=0
+	wait "$nvme_load" || status=$?
+	grep -E 'err=|error|verify|issued' "$nvme_load_folder/log"
+	return $status
+}
+
+# nvme_reconnections: prints how often the kernel has reconnected a controller.
+nvme_reconnections() { dmesg | grep -c 'nvme.*: Successfully reconnected' || true; }
+
+# nvme_has_reconnected COUNT: whether it has done so more than COUNT times.
+nvme_has_reconnected() { (($(nvme_reconnections) > $1)); }

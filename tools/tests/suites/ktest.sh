@@ -7,8 +7,8 @@
 # lab: --nodes rnic --cpus 2
 # lab: --nodes rnic,rnic
 
-# shellcheck source=tools/tests/lib.sh
-source /opt/rnic/src/tools/tests/lib.sh
+# shellcheck source=tools/tests/driver.sh
+source /opt/rnic/src/tools/tests/driver.sh
 prefix=${1:-}
 
 # end ROLE PEER: runs this end of every test.
@@ -21,11 +21,6 @@ both_ends() {
 	wait $responder && return $status
 }
 
-objects() { cat /sys/kernel/debug/rnic/*/objects; }
-objects_are() { [[ $(objects) == "$1" ]]; }
-nothing_is_left() { retry 20 objects_are "$before" || diff <(echo "$before") <(objects); }
-
-before=$(objects)
 check 'the module loads' insmod /opt/rnic/rnic_ktest.ko
 barrier loaded
 case $NODES.$RNIC_NODE in

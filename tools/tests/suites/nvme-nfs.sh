@@ -2,6 +2,7 @@
 # shellcheck shell=bash
 #
 # The storage examples, and NVMe through a lost connection. They share boots to save time.
+# Two nodes of different kinds take turns to serve, unless an argument names one.
 #
 # lab: --nodes rnic --cpus 2
 # lab: --nodes rnic,rnic
@@ -18,39 +19,20 @@ nvme_output='has ([2-9]|[1-9][0-9]+) I/O queues(.*err= 0){5}.*is intact.*disconn
 # Nine digits: the 100 MiB crossed the connection both ways, and came from no cache.
 nfs_output='proto=rdma.*checksums match.1[0-9]{8} bytes went to the server and 1[0-9]{8} came back'
 
-sectors_read() {
-	local stat
-	read -ra stat <"/sys/block/$NVME_DISK/stat"
-	echo "${stat[2]}"
-}
-
-has_read() { (($(sectors_read) >= $1)) || ! kill -0 "$load"; }
-
-# Waits until the load has verified the whole of its 2 MiB this many more times.
-passes() { retry 120 has_read $(($(sectors_read) + $1 * 4096)) && kill -0 "$load"; }
-
 start_load() {
-	nvme_connect "$1" --reconnect-delay 1 --queue-size 32 || return
-	fio --name=load --filename="/dev/$NVME_DISK" --direct=1 --ioengine=libaio --iodepth=16 \
-		--rw=randwrite --bs=32k --size=2m --loops=1000000 --thread --verify=crc32c \
-		--verify_fatal=1 --verify_state_save=0 --trigger-file="$SCRATCH/stop" &>"$SCRATCH/load" &
-	load=$!
-	passes 1
+	reconnections=$(nvme_reconnections)
+	nvme_connect "$1" --reconnect-delay 1 --queue-size 32 && nvme_start_load
 }
-
-has_reconnected() { [[ $(dmesg) == *"$NVME_CONTROLLER: Successfully reconnected"* ]]; }
 
 # The second pass after the reconnection starts when the interrupted one has been verified.
 finish_load() {
 	local status=0
-	retry 120 has_reconnected && passes 2 || status=1
-	: >"$SCRATCH/stop"
-	wait "$load" || status=1
-	cat "$SCRATCH/load"
+	retry 60 nvme_has_reconnected "$reconnections" && nvme_await_passes 2 || status=1
+	nvme_stop_load || status=1
 	nvme_disconnect && return $status
 }
 
-cut() { nvme_close_port && nvme_open_port; }
+cut_link() { rnic-ctl link down && rnic-ctl link up; }
 
 # Serves from node $1. Its client reports the results.
 serve_from() {
@@ -64,7 +46,7 @@ serve_from() {
 		check "nvme target starts, $name" $examples/nvme.sh "$server"
 	fi
 	barrier loaded
-	((RNIC_NODE != server)) || check "nvme target drops its connections, $name" cut
+	((RNIC_NODE != 0)) || check "the connections are cut, $name" cut_link
 	if ((RNIC_NODE == client)); then
 		check_output "nvme reconnects and verifies, $name" 'err= 0' finish_load
 		check_output "nfs example, $name" "$nfs_output" $examples/nfs.sh "$server"
@@ -74,5 +56,5 @@ serve_from() {
 	barrier served
 }
 
-serve_from 0
-[[ $(kind 0) == "$(kind $((NODES - 1)))" ]] || serve_from 1
+serve_from "${1:-0}"
+[[ $# == 1 || $(kind 0) == "$(kind $((NODES - 1)))" ]] || serve_from 1
