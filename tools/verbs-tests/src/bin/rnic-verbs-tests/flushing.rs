@@ -38,6 +38,8 @@ fn pending_reads_are_flushed_in_order(side: &Side) -> Outcome {
             }
         }
         faults::aftermath(&c);
+        // The abort ended the peer's connection, and not its wait for a receive.
+        assert_eq!(Device::get().event(Duration::ZERO), None);
     }
     Ok(())
 }

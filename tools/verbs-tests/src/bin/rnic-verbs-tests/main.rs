@@ -25,6 +25,7 @@ macro_rules! tests {
 
 mod allocations;
 mod atomics;
+mod churn;
 mod closing;
 mod connecting;
 mod counts;
@@ -72,7 +73,7 @@ use std::{env, process::ExitCode};
 const USAGE: &str = "usage: rnic-verbs-tests [FILTER...]
 
 Runs the tests whose names contain a FILTER, or all. Run it on each node of a lab of one or two.
-The tests in counts::, allocations:: and removal:: run only for a FILTER that they start with.";
+Those in counts::, churn::, allocations:: and removal:: need a FILTER that they start with.";
 
 const MODULES: &[&[Test]] = &[
     lengths::TESTS,
@@ -99,7 +100,12 @@ const MODULES: &[&[Test]] = &[
 ];
 
 /// These take minutes, need the debug kernel, or take the device away from its other users.
-const ON_REQUEST: &[&[Test]] = &[counts::TESTS, allocations::TESTS, removal::TESTS];
+const ON_REQUEST: &[&[Test]] = &[
+    counts::TESTS,
+    churn::TESTS,
+    allocations::TESTS,
+    removal::TESTS,
+];
 
 struct Test {
     path: &'static str,

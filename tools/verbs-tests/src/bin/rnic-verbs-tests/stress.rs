@@ -130,50 +130,6 @@ fn no_notification_is_lost_to_arming(side: &Side) -> Outcome {
     Ok(())
 }
 
-/// Each side closes in one of four ways, and destroys its QP and its id without waiting.
 fn closing_races_destruction(side: &Side) -> Outcome {
-    let (pd, cq) = (Pd::new()?, Cq::new(4)?);
-    let mut random = Rng::with_seed(5 + u64::from(side.active));
-    let mut round = |id: Id, start: fn(&Id, &Offer) -> Result| -> Outcome {
-        let qp = Qp::new(QpSetup {
-            id: Some(&id),
-            ..QpSetup::small(&pd, &cq)
-        })?;
-        qp.post_receives(&[Receive::new(&[])])?;
-        start(&id, &Offer::default())?;
-        // On TCP, a reset can overtake the reply.
-        let event = id.event(PATIENCE).expect("the outcome of connecting");
-        let reset = event.status == -libc::ECONNRESET && side.link == Link::Tcp;
-        assert!(
-            event.kind == RDMA_CM_EVENT_ESTABLISHED || reset,
-            "status {}",
-            event.status
-        );
-        (0..random.u32(..100_000) >> random.u32(..8)).for_each(|_| hint::spin_loop());
-        match random.u8(..4) {
-            _ if reset => {}
-            0 => id.disconnect()?,
-            1 => qp.move_to(IBV_QPS_ERR)?,
-            2 => drop((id, qp.without_id())),
-            _ => {}
-        }
-        Ok(())
-    };
-    if side.active {
-        let [port] = side.hear();
-        let address = (side.passive_address(false)?, port as u16).into();
-        for _ in 0..1000 {
-            round(Id::towards(address)?, Id::connect)?;
-        }
-    } else {
-        let listener = side.listen(side.passive_address(false)?)?;
-        for _ in 0..1000 {
-            round(
-                listener.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id,
-                Id::accept,
-            )?;
-        }
-    }
-    assert_eq!(cq.poll(4), []);
-    Ok(())
+    crate::churn::race(side, 100)
 }

@@ -1,0 +1,29 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+#
+# The verbs from user space: the same tests on the local link and on TCP.
+# lab: --cpus 2
+# lab: --cpus 1 --nodes rnic,rnic
+source /opt/rnic/src/tools/tests/lib.sh
+source /opt/rnic/src/tools/tests/verbs.sh
+
+check_output 'objects are counted' 'qps [0-9]+ [0-9]+.* qp [0-9]+' objects
+baseline=$OUTPUT
+echo 4 >/proc/sys/vm/nr_hugepages
+status=0
+
+rnic-verbs-tests || status=1
+if ((NODES == 1)); then
+	rnic-verbs-tests counts::contexts counts::srqs || status=1
+elif ((RNIC_NODE == 0)); then
+	# With one CPU, an emulator orders memory accesses differently.
+	alone rnic-verbs-tests stress::no_ || status=1
+fi
+barrier tested
+check 'no object is left' retry 30 objects_are "$baseline"
+
+# A new probe would hide a leak, so this comes after the count.
+barrier counted
+rnic-verbs-tests removal:: || status=1
+check 'no object is left after removal' retry 30 objects_are "$baseline"
+exit $status
