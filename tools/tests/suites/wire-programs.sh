@@ -3,6 +3,7 @@
 # lab: --nodes rnic,rnic
 # lab: --nodes rnic,rnic --model-arg=--crc
 # lab: --nodes rnic,siw
+# lab: --nodes rnic,siw --model-arg=--crc
 #
 # Unmodified programs between two guests, with each kind of adapter as the server.
 
