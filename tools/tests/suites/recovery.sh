@@ -62,14 +62,14 @@ times_out() {
 	await_message "halting the adapter: $1 timed out" || return
 	case $1 in
 	INIT | TERM | RNIC_OPEN | RNIC_CLOSE)
-		wait $job
+		wait "$job"
 		[[ -e $DRIVER/$ADAPTER ]] || rebind
 		;;
 	*)
 		await_message 'the adapter has been restarted' || return
 		# The kernel's consumer must end by itself.
-		[[ $1 == NSMR_STAG_ALLOC ]] || kill -KILL -- -$job 2>/dev/null
-		wait $job
+		[[ $1 == NSMR_STAG_ALLOC ]] || kill -KILL -- "-$job" 2>/dev/null
+		wait "$job"
 		;;
 	esac
 	works && nothing_is_left
