@@ -60,7 +60,9 @@ nvme_connect() {
 nvme_find_disk() {
 	local folder disks controllers
 	for folder in /sys/class/nvme-subsystem/*; do
-		disks=("$folder"/nvme*n1) controllers=("$folder"/nvme*/cntlid)
+		# Without multipath support the disk lies under its controller.
+		disks=("$folder"/nvme*n1 "$folder"/nvme*/nvme*n1) controllers=("$folder"/nvme*/cntlid)
+		[[ -e ${disks[0]} ]] || disks=("${disks[@]:1}")
 		NVME_DISK=${disks[0]##*/}
 		NVME_CONTROLLER=${controllers[0]%/cntlid}
 		NVME_CONTROLLER=${NVME_CONTROLLER##*/}
