@@ -142,7 +142,7 @@ impl Queue {
             chain.try_each(|wr| {
                 let request = encode(wr, signal_all)?;
                 Ok(
-                    queue.push_send(memory, wr.id, request, pieces(wr.list), |i| {
+                    queue.push_send(memory, wr.id, request, pieces(wr.list()), |i| {
                         wr.inline_data(i)
                     })?,
                 )

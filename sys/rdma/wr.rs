@@ -59,19 +59,19 @@ pub(crate) enum Operation<'a, M> {
 ///
 /// # Invariants
 ///
-/// `raw` is a request that a consumer is posting, in the larger structure that its opcode implies.
+/// If `flags` says inline, each piece of `list` is kernel memory that does not change for `'a`.
 pub(crate) struct SendWr<'a, M> {
-    raw: *const c::ib_send_wr,
     pub(crate) id: u64,
     pub(crate) operation: Operation<'a, M>,
-    pub(crate) list: &'a [c::ib_sge],
+    list: &'a [c::ib_sge],
     flags: c_int,
 }
 
 impl<'a, M> SendWr<'a, M> {
     /// # Safety
     ///
-    /// `raw` must meet the invariant for `'a`.
+    /// `raw` must be a request that a consumer is posting for `'a`, in the larger structure that its
+    /// opcode implies.
     unsafe fn new(raw: *const c::ib_send_wr) -> Result<Self> {
         // SAFETY: The caller promises it, and the unions hold plain numbers.
         unsafe {
@@ -105,7 +105,6 @@ impl<'a, M> SendWr<'a, M> {
             };
             let (id, flags) = ((*raw).__bindgen_anon_1.wr_id, (*raw).send_flags);
             Ok(Self {
-                raw,
                 id,
                 operation,
                 list,
@@ -169,14 +168,15 @@ impl<'a, M> SendWr<'a, M> {
 
     /// The bytes of piece `index` of an inline request; otherwise nothing.
     pub(crate) fn inline_data(&self, index: usize) -> &'a [u8] {
-        // SAFETY: The request is valid, and the pieces of an inline one are kernel addresses.
-        unsafe {
-            if !self.is_inline() || index >= (*self.raw).num_sge as usize {
-                return &[];
-            }
-            let piece = &*(*self.raw).sg_list.add(index);
-            array(piece.addr as *const u8, piece.length as usize)
+        match self.list.get(index).filter(|_| self.is_inline()) {
+            // SAFETY: The pieces of an inline request are kernel memory, by the invariant.
+            Some(piece) => unsafe { array(piece.addr as *const u8, piece.length as usize) },
+            None => &[],
         }
+    }
+
+    pub(crate) fn list(&self) -> &'a [c::ib_sge] {
+        self.list
     }
 }
 
