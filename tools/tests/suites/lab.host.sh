@@ -110,6 +110,7 @@ passing_on() {
 counting() {
 	mkdir -p "$SCRATCH/tests/suites"
 	cp "$(dirname "$0")/../run" "$SCRATCH/tests"
+	ln -s /bin/true "$SCRATCH/rnic-lab" # These suites need no lab.
 	echo 'echo ok a; echo ok b' >"$SCRATCH/tests/suites/good.host.sh"
 	echo 'echo ok c; echo not ok d' >"$SCRATCH/tests/suites/bad.host.sh"
 	echo 'echo ok e; exit 3' >"$SCRATCH/tests/suites/dying.host.sh"

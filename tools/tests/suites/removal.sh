@@ -23,7 +23,8 @@ start_loads() {
 	users=($!)
 	rping -s -a "$RNIC_ADDR" -p "$PORT" -S 4000 -V &>"$SCRATCH/server" &
 	users+=($!)
-	nvme_open_port && nvme_connect "$RNIC_ADDR" --queue-size 32 || return
+	# A controller that saw its connection end before the device went would otherwise stay, and retry.
+	nvme_open_port && nvme_connect "$RNIC_ADDR" --queue-size 32 --ctrl-loss-tmo 0 || return
 	sentinel "/dev/$NVME_DISK" | cmp - "$SCRATCH/sentinel" || return
 	nvme_start_load && retry 30 listens_cm || return
 	rping -c -a "$RNIC_ADDR" -p "$PORT" -S 4000 -V -v &>"$SCRATCH/client" &
