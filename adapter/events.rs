@@ -175,7 +175,7 @@ impl Adapter {
     }
 
     /// Tells every sink if the adapter is halted.
-    pub(super) fn deliver_loss(&self) {
+    pub(crate) fn deliver_loss(&self) {
         let _one_at_a_time = self.events.consumer.lock();
         if self.is_halted() {
             self.events.sinks.values().for_each(|sink| sink.lost());

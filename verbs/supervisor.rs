@@ -11,10 +11,18 @@ use crate::{
         work::Task,
     },
 };
-use kernel::{prelude::*, sync::Arc, time::Msecs};
+use kernel::{
+    prelude::*,
+    sync::Arc,
+    time::{delay::fsleep, Delta, Msecs},
+};
 
 /// How soon a failed start or registration is tried again.
 const RETRY: Msecs = 2000;
+
+/// Lets consumers see their flushes before they are removed. Once nvme-rdma is being removed it
+/// ignores them, and waits out the timeouts of its requests instead.
+const GRACE: Delta = Delta::from_millis(250);
 
 struct Registered {
     device: Registration<Device>,
@@ -43,7 +51,9 @@ impl Supervisor {
     fn reconcile(&mut self) -> Result {
         if self.adapter.is_halted() {
             if let Some(registered) = self.registered.take() {
+                self.adapter.deliver_loss();
                 registered.device.raise(DeviceEvent::Fatal);
+                fsleep(GRACE);
             }
             self.adapter.start()?;
             dev_info!(

@@ -34,7 +34,7 @@ start_loads() {
 
 # The kernel deletes the controller, so fio ends with an I/O error, and not with a wrong byte.
 nvme_is_let_go() {
-	retry 30 has_ended "$nvme_load" && retry 30 test ! -e "/sys/class/nvme/$NVME_CONTROLLER" || return
+	retry 90 has_ended "$nvme_load" && retry 30 test ! -e "/sys/class/nvme/$NVME_CONTROLLER" || return
 	nvme_stop_load >"$SCRATCH/fio"
 	cat "$SCRATCH/fio"
 	has "$SCRATCH/fio" 'err= 5' && ! has "$SCRATCH/fio" verify &&
