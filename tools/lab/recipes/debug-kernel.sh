@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
-# Builds the stock kernel's source with the options in $1, which are those of debug.config.
+# Builds the stock kernel's source with the options in its arguments: guest.config and debug.config.
 # Runs as stock-kernel.sh does, and leaves the same files.
 set -euo pipefail
 source=/opt/rnic/stock/source
@@ -21,7 +21,7 @@ LD_LIBRARY_PATH=$PWD/llvm/usr/lib/llvm-$llvm/lib:$PWD/llvm/usr/lib/x86_64-linux-
 END
 chmod +x clang
 
-echo "$1" >wanted.config
+printf '%s\n' "$@" >wanted.config
 make -C $source O="$PWD/build" CC="$PWD/clang" KCONFIG_ALLCONFIG="$PWD/wanted.config" allnoconfig
 # make prefers this name, so whoever builds against the tree gets its compiler.
 cat >build/GNUmakefile <<END

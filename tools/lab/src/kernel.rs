@@ -45,6 +45,7 @@ impl Kernel {
                 root.bind(&stock.path, "/opt/rnic/stock")?;
                 let recipe = [
                     include_str!("../recipes/debug-kernel.sh"),
+                    include_str!("../recipes/guest.config"),
                     include_str!("../recipes/debug.config"),
                 ];
                 make("building the debug kernel", &recipe, &stock.id)?
