@@ -83,9 +83,12 @@ fn resizing() -> Outcome {
     })?;
     end.all_flushed(&receives);
 
-    let srq = Srq::new(&end.pd, 1, 1)?;
-    let mut depth = 2;
-    fail_each(|| srq.resize(depth).map(|()| depth *= 2))
+    // A resize may succeed in spite of a failure, and an SRQ cannot shrink again.
+    let srqs: Vec<_> = (0..64)
+        .map(|_| Srq::new(&end.pd, 1, 1))
+        .collect::<Result<_>>()?;
+    let mut grown = 0;
+    fail_each(|| srqs[grown].resize(2).map(|()| grown += 1))
 }
 
 fn listener(side: &Side) -> Outcome {
@@ -94,5 +97,7 @@ fn listener(side: &Side) -> Outcome {
     }
     Device::get();
     let address = (side.passive_address(false)?, 0).into();
+    // librdmacm keeps a PD while it has an id on the device.
+    let _first = Id::listening(address)?;
     fail_each(|| Id::listening(address))
 }

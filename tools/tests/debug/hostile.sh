@@ -1,0 +1,59 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+#
+# The adapter lies, and memory runs out. The lab fails the run on any report from the kernel.
+
+# shellcheck source=tools/tests/driver.sh
+source /opt/rnic/src/tools/tests/driver.sh
+
+# survives_lies SEED: kernel and user consumers may fail, but must end.
+survives_lies() {
+	local jobs=() role
+	rnic-ctl lie "$1" || return
+	for role in responder requester; do
+		echo "$role $RNIC_ADDR $RNIC_ADDR lengths::send" >/sys/kernel/debug/rnic_ktest/run &
+		jobs+=($!)
+	done
+	timeout -s KILL 6 rnic-verbs-tests connecting:: srq:: &>/dev/null
+	# A lie may have hidden a completion, which only a reset then brings out.
+	rnic-ctl clear && forget_messages && rnic-ctl fatal && await_message 'has been restarted' || return
+	wait "${jobs[@]}"
+	works && nothing_is_left
+}
+
+# fails_in_turn KIND: fails each allocation of one kind that the driver makes in its probe and its
+# registration. The injector counts allocations from boot, and fails every `interval`th.
+fails_in_turn() {
+	local knobs=/sys/kernel/debug/$1 count=0 nth base size
+	read -r _ size _ _ _ base _ < <(grep '^rnic ' /proc/modules)
+	echo "$base" >"$knobs/require-start"
+	printf '%#x' $((base + size)) >"$knobs/require-end"
+	# The kernel itself warns when it removes an interrupt's /proc entry that it could not make.
+	read -r base _ < <(grep ' __proc_create$' /proc/kallsyms)
+	echo "0x$base" >"$knobs/reject-start"
+	printf '%#x' $((0x$base + 4096)) >"$knobs/reject-end"
+	echo 8 >"$knobs/stacktrace-depth"
+	echo N >"$knobs/ignore-gfp-wait"
+	[[ ! -e $knobs/min-order ]] || echo 0 >"$knobs/min-order"
+	echo 0 >"$knobs/times"
+	echo 100 >"$knobs/probability"
+	for ((nth = 1; ; nth++)); do
+		[[ ! -e $DRIVER/$ADAPTER ]] || echo "$ADAPTER" >"$DRIVER/unbind"
+		echo $((nth == 1 ? 1 : (count += nth))) >"$knobs/interval"
+		echo 1 >"$knobs/times"
+		echo "$ADAPTER" 2>/dev/null >"$DRIVER/bind" && retry 60 _settled "$knobs"
+		(($(<"$knobs/times") == 0)) || break
+	done
+	echo 0 >"$knobs/probability"
+	echo "$1: $((nth - 1)) allocations failed"
+	((nth > 5)) && works && nothing_is_left
+}
+_settled() { (($(<"$1/times") == 0)) || port_is ACTIVE; }
+
+check 'each slab allocation of the probe fails in turn' fails_in_turn failslab || exit
+check 'each page allocation of the probe fails in turn' fails_in_turn fail_page_alloc || exit
+
+reload command_timeout_ms=2000
+insmod /opt/rnic/rnic_ktest.ko
+(($#)) || set -- 1 2 3
+for seed; do check "the adapter lies, seed $seed" survives_lies "$seed" || exit; done
