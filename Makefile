@@ -6,7 +6,7 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 MO ?= $(CURDIR)/tools/target/module
 
-.PHONY: modules demo test lint fuzz bench clean help
+.PHONY: modules demo test lint fuzz soak bench clean help
 
 modules:
 	@grep -qs '^CONFIG_RUST=y' "$(KDIR)/.config" || { \
@@ -26,6 +26,9 @@ lint:
 fuzz:
 	@tools/tests/fuzz $(FUZZ)
 
+soak:
+	@tools/tests/soak $(SOAK)
+
 bench:
 	@cargo run --quiet --manifest-path tools/Cargo.toml --package rnic-bench -- $(BENCH)
 
@@ -38,5 +41,6 @@ help:
 	@echo 'make lint        run rustfmt, clippy and shellcheck'
 	@echo 'make KDIR=DIR    build tools/target/module/rnic.ko for the kernel built in DIR'
 	@echo 'make fuzz        fuzz the model; FUZZ="--seconds N" says for how long'
+	@echo 'make soak        run traffic and faults; SOAK="MINUTES SEED", by default 30 and 1'
 	@echo 'make bench       measure rnic, siw and rxe; BENCH=--help shows the options'
 	@echo 'make clean       remove what was built from this checkout'

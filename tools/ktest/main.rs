@@ -13,6 +13,9 @@
 
 #![deny(unsafe_code)]
 
+#[cfg(CONFIG_KASAN)]
+#[allow(unsafe_code)]
+mod canary;
 mod check;
 mod control;
 #[allow(unsafe_code)]
@@ -33,6 +36,8 @@ module! {
 
 struct Ktest {
     _run: Pin<KBox<debugfs::File<()>>>,
+    #[cfg(CONFIG_KASAN)]
+    _canary: Pin<KBox<debugfs::File<()>>>,
 }
 
 impl kernel::Module for Ktest {
@@ -41,6 +46,11 @@ impl kernel::Module for Ktest {
         let run = folder.write_callback_file(c"run", (), &command);
         Ok(Self {
             _run: KBox::pin_init(run, GFP_KERNEL)?,
+            #[cfg(CONFIG_KASAN)]
+            _canary: KBox::pin_init(
+                folder.write_callback_file(c"canary", (), &canary::command),
+                GFP_KERNEL,
+            )?,
         })
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     control::{Control, Ends},
     rdma::{c::*, piece, Device, Domain, Id, Op, Piece, Qp, Region, Remote, Shape, Wc, Work},
 };
-use core::ops::Range;
+use core::{net::IpAddr, ops::Range};
 use kernel::{page::PAGE_SIZE, prelude::*};
 
 /// The most pages that a region can have.
@@ -67,6 +67,10 @@ impl<'a> Test<'a> {
         self.memory.device()
     }
 
+    pub(crate) fn address(&self) -> IpAddr {
+        self.ends.own
+    }
+
     pub(crate) fn is_requester(&self) -> bool {
         self.ends.requester
     }
@@ -99,7 +103,7 @@ impl<'a> Test<'a> {
 
     /// A QP that has no peer.
     pub(crate) fn lone_qp<'q>(&'q self, shape: &Shape<'q>) -> Result<Qp<'q>> {
-        Qp::new(Id::bind((self.ends.own, 0).into())?, self.memory, shape)
+        Qp::new(Id::bind((self.address(), 0).into())?, self.memory, shape)
     }
 
     /// The identifier for the next connection. The responder waits for the request.

@@ -48,3 +48,14 @@ pub(crate) mod c {
 
 /// The name under which `rdma resource` lists this module's objects.
 const CALLER: *const kernel::ffi::c_char = kernel::str::as_char_ptr_in_const_context(c"rnic_ktest");
+
+/// Runs `f` with its `nth` allocation failing, and says whether it made as many.
+#[cfg(CONFIG_FAILSLAB)]
+pub(crate) fn failing_allocation<T>(nth: u32, f: impl FnOnce() -> T) -> (T, bool) {
+    let task = kernel::task::Task::current_raw();
+    // SAFETY: The running task is valid, and counts this field down itself.
+    let set = |nth| unsafe { (&raw mut (*task).fail_nth).replace(nth) };
+    set(nth);
+    let result = f();
+    (result, set(0) == 0)
+}

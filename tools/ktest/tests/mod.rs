@@ -10,6 +10,8 @@ macro_rules! tests {
     };
 }
 
+#[cfg(CONFIG_FAILSLAB)]
+mod allocation;
 mod flushing;
 mod keys;
 mod lengths;
@@ -43,6 +45,8 @@ const ALL: &[&[Case]] = &[
     notification::TESTS,
     flushing::TESTS,
     srq::TESTS,
+    #[cfg(CONFIG_FAILSLAB)]
+    allocation::TESTS,
 ];
 
 pub(crate) fn starting_with(prefix: &str) -> impl Iterator<Item = &'static Case> + '_ {

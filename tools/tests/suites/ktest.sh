@@ -21,6 +21,11 @@ both_ends() {
 	wait $responder && return $status
 }
 
+# Where allocations can be made to fail, let that include those that may sleep.
+for option in /sys/kernel/debug/fail{slab,_page_alloc}/ignore-gfp-wait; do
+	[[ ! -e $option ]] || echo N >"$option"
+done
+
 check 'the module loads' insmod /opt/rnic/rnic_ktest.ko
 barrier loaded
 case $NODES.$RNIC_NODE in

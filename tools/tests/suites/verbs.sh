@@ -13,9 +13,7 @@ echo 4 >/proc/sys/vm/nr_hugepages
 status=0
 
 rnic-verbs-tests || status=1
-if ((NODES == 1)); then
-	rnic-verbs-tests counts::contexts counts::srqs || status=1
-elif ((RNIC_NODE == 0)); then
+if ((NODES == 2 && RNIC_NODE == 0)); then
 	# With one CPU, an emulator orders memory accesses differently.
 	alone rnic-verbs-tests stress::no_ || status=1
 fi

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! As many objects of each kind as the device advertises, and no more.
+//! As many objects of each kind, and bytes in a message, as the device advertises, and no more.
 
 use crate::prelude::*;
 
 tests! {
-    both: [],
+    both: [message_bytes],
     alone: [contexts, pds, cqs, qps, srqs, regions, windows],
 }
 
@@ -17,6 +17,26 @@ fn exhaust<T>(most: i32, make: impl Fn() -> Result<T>) -> Outcome {
     assert_eq!(make().err(), Some(ENOMEM));
     objects.swap_remove(0);
     make()?;
+    Ok(())
+}
+
+/// Each of the eight pieces is the same memory.
+fn message_bytes(side: &Side) -> Outcome {
+    const PIECE: usize = 256 * MIB;
+    let c = side.connect(&Setup::with(|s| {
+        s.bytes = PIECE + 1;
+        (s.capacity.max_send_sge, s.capacity.max_recv_sge) = (8, 8);
+    }))?;
+    let (mut list, ending) = ([c.memory.sge(0, PIECE); 8], pattern(0, PAGE));
+    if side.active {
+        c.memory.write(PIECE - PAGE, &ending);
+        c.all_complete(&[c.start(Op::Send, &list)]);
+        list[7] = c.memory.sge(0, PIECE + 1);
+        assert!(c.qp.post(&[Request::new(Op::Send, &list)]).is_err());
+    } else {
+        c.receives(&c.receive(&list), 8 * PIECE);
+        assert_eq!(c.memory.read(PIECE - PAGE, PAGE), ending);
+    }
     Ok(())
 }
 

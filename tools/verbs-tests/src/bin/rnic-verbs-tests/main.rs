@@ -33,6 +33,7 @@ mod cq;
 mod events;
 mod faults;
 mod flushing;
+mod impatient;
 mod inspecting;
 mod isolation;
 mod keys;
@@ -73,7 +74,8 @@ use std::{env, process::ExitCode};
 const USAGE: &str = "usage: rnic-verbs-tests [FILTER...]
 
 Runs the tests whose names contain a FILTER, or all. Run it on each node of a lab of one or two.
-Those in counts::, churn::, allocations:: and removal:: need a FILTER that they start with.";
+Those in counts::, churn::, allocations::, impatient:: and removal:: need a FILTER that they
+start with.";
 
 const MODULES: &[&[Test]] = &[
     lengths::TESTS,
@@ -99,11 +101,12 @@ const MODULES: &[&[Test]] = &[
     stress::TESTS,
 ];
 
-/// These take minutes, need the debug kernel, or take the device away from its other users.
+/// These take minutes, need another kernel or model, or take the device away from its other users.
 const ON_REQUEST: &[&[Test]] = &[
     counts::TESTS,
     churn::TESTS,
     allocations::TESTS,
+    impatient::TESTS,
     removal::TESTS,
 ];
 

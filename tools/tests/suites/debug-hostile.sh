@@ -2,6 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
 # The adapter lies, and memory runs out. The lab fails the run on any report from the kernel.
+# Arguments are the seeds of the lies.
+# lab: --kernel debug
 
 # shellcheck source=tools/tests/driver.sh
 source /opt/rnic/src/tools/tests/driver.sh

@@ -2,6 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
 # The core tests and NVMe on the debug kernel. The lab fails the run on any report or leak.
+# lab: --kernel debug
+
 # shellcheck source=tools/tests/lib.sh
 source /opt/rnic/src/tools/tests/lib.sh
 
@@ -10,7 +12,7 @@ bash /opt/rnic/src/tools/tests/suites/ktest.sh || exit
 check 'completions from user space' rnic-completions || exit
 echo 4 >/proc/sys/vm/nr_hugepages
 rnic-verbs-tests lengths::write keys::key_zero windows::type_2 cq:: srq:: events:: \
-	isolation::qp allocations:: || exit
+	isolation::qp allocations:: churn:: || exit
 check_output 'the NVMe example' 'is intact' /opt/rnic/src/tools/examples/nvme.sh || exit
 check 'the driver unloads' rmmod rnic || exit
 check_output 'lockdep is still on' 'debug_locks: +1' cat /proc/lockdep_stats || exit

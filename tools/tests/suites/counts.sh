@@ -1,0 +1,11 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+#
+# As many objects and bytes as the device advertises, and the model's stricter mode.
+# lab: --memory 2048 --model-arg=--no-receive-wait
+source /opt/rnic/src/tools/tests/lib.sh
+source /opt/rnic/src/tools/tests/verbs.sh
+
+baseline=$(objects)
+rnic-verbs-tests counts:: impatient:: || exit
+check 'no object is left' retry 30 objects_are "$baseline"
