@@ -52,6 +52,15 @@ spin() {
 	kill "${spinners[@]}"
 }
 
+# Each rdma_cm id has a descriptor.
+scale() { ulimit -n 16384 && rnic-scale "$1"; }
+
+# Counts what a busy data path costs between the program's two marks.
+data_path() {
+	strace --follow-forks --output="$SCRATCH/trace" rnic-scale data-path &&
+		awk '/"end/ { print "system_calls", NR - start - 1 } /"start/ { start = NR }' "$SCRATCH/trace"
+}
+
 number=0
 for job; do
 	# shellcheck disable=SC2086 # A job is a list of words.

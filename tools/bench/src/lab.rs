@@ -3,10 +3,10 @@
 //! Runs jobs in the lab, and answers their probes. `guest.sh` describes the lines that they print.
 
 use crate::{
-    host,
+    host::{self, Model},
     rows::{Kind, Setting},
 };
-use anyhow::{ensure, Context, Result};
+use anyhow::{bail, ensure, Context, Result};
 use std::{
     collections::HashMap,
     fs,
@@ -73,6 +73,7 @@ impl Lab {
             Setting::OneGuest => (1, &[]),
             Setting::TwoGuests => (2, &[]),
             Setting::TwoGuestsCrc => (2, &["--model-arg=--crc"]),
+            Setting::LargeGuest => (1, &["--memory=5120"]),
         };
         fs::create_dir_all(&self.share)?;
         let mut lab = Command::new(tools().join("rnic-lab"))
@@ -95,7 +96,7 @@ impl Lab {
             .context("no pipes")?;
         let progress = thread::spawn(|| relay_progress(stderr));
 
-        let results = self.collect(stdout, jobs);
+        let results = self.collect(stdout, lab.id(), jobs);
         if results.is_err() {
             lab.kill()?;
         }
@@ -107,13 +108,14 @@ impl Lab {
         Ok(results)
     }
 
-    fn collect<'a>(&self, output: impl Read, jobs: &[&'a str]) -> Result<Results<'a>> {
+    fn collect<'a>(&self, output: impl Read, lab: u32, jobs: &[&'a str]) -> Result<Results<'a>> {
         let job = |number: &str| -> Result<_> {
             jobs.get(number.parse::<usize>()?)
                 .copied()
                 .context("no such job")
         };
         let mut results = Results::new();
+        let mut resident_before = 0.0;
         for line in BufReader::new(output).lines() {
             match line?.split(' ').collect::<Vec<_>>()[..] {
                 ["result", number, field, value] => {
@@ -122,11 +124,25 @@ impl Lab {
                         value.parse().unwrap_or(f64::NAN),
                     );
                 }
-                ["probe", number, "limits"] => {
-                    for (field, value) in host::limits()? {
+                ["probe", number, ref probe @ ..] => {
+                    let found = match probe {
+                        ["limits"] => host::limits()?.into(),
+                        ["unconnected", _] => {
+                            resident_before = Model::under(lab)?.resident_kib()?;
+                            Vec::new()
+                        }
+                        ["connected", count] => {
+                            let model = Model::under(lab)?;
+                            let grown = model.resident_kib()? - resident_before;
+                            let each = grown / count.parse::<f64>()?;
+                            vec![("model_memory", each), ("model_cpu", model.load()?)]
+                        }
+                        _ => bail!("a guest asked for the unknown probe {probe:?}"),
+                    };
+                    for (field, value) in found {
                         results.insert((job(number)?, field.into()), value);
                     }
-                    fs::write(self.share.join("limits"), "")?;
+                    fs::write(self.share.join(probe[0]), "")?;
                 }
                 ref other => eprintln!("{}", other.join(" ")),
             }

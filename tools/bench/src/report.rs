@@ -50,6 +50,8 @@ fn verdicts(row: &Row, samples: &Samples) -> String {
                     part * 100.0
                 )
             }
+            Aim::AtLeast(bound) => format!("{word} at least {bound}"),
+            Aim::AtMost(bound) => format!("{word} at most {bound}"),
         })
     });
     texts.collect::<Vec<_>>().join("; ")
@@ -107,6 +109,8 @@ fn row_json(row: &Row, samples: &Samples) -> Value {
         let (against, bound) = match aim {
             Aim::Peer(times) => ("better peer", times),
             Aim::Limit(limit, part) => (limit, part),
+            Aim::AtLeast(bound) => ("at least", bound),
+            Aim::AtMost(bound) => ("at most", bound),
         };
         let (reached, met) = samples.judge(row, aim).map(|v| (v.reached, v.met)).unzip();
         json!({ "against": against, "aim": bound, "reached": reached, "met": met })

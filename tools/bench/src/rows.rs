@@ -32,6 +32,8 @@ pub enum Setting {
     OneGuest,
     TwoGuests,
     TwoGuestsCrc,
+    /// One guest with room for 4 GiB of buffers.
+    LargeGuest,
 }
 
 /// What rnic's median should reach.
@@ -41,6 +43,8 @@ pub enum Aim {
     Peer(f64),
     /// This part of another row, which is a limit of the host.
     Limit(&'static str, f64),
+    AtLeast(f64),
+    AtMost(f64),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -121,6 +125,7 @@ pub fn all() -> Vec<Row> {
     let mut rows = limits();
     rows.extend(one_guest());
     rows.extend(two_guests());
+    rows.extend(scaling());
     rows.extend(curves());
     rows
 }
@@ -176,6 +181,30 @@ fn two_guests() -> Vec<Row> {
         Row::new("wire-latency", "Two guests: SEND 64 B, median", TwoGuests, "latency send 64", MEDIAN)
             .aim(Aim::Peer(3.0)),
     ]
+}
+
+#[rustfmt::skip]
+fn scaling() -> Vec<Row> {
+    use Aim::*;
+    let (qps, memory) = ("scale qps", "scale memory");
+    [
+        ("rate_beside_idle", "One QP's rate beside 4,000 idle ones", "% of alone", qps, AtLeast(90.0)),
+        ("busy_bandwidth", "Bandwidth of 1,000 busy QPs", "% of one", qps, AtLeast(70.0)),
+        ("least_share", "The slowest of those", "% of mean", qps, AtLeast(50.0)),
+        ("connect", "Connecting 4,000 QPs", "x 400", qps, AtMost(12.0)),
+        ("model_memory", "The model's memory per idle connection", "KiB", qps, AtMost(16.0)),
+        ("model_cpu", "The model beside idle connections", "% of a core", qps, AtMost(1.0)),
+        ("register", "Registering 4 GiB", "x 400 MiB", memory, AtMost(12.0)),
+        ("overtake", "A small WRITE behind one of 1 GiB", "% of its time", memory, AtMost(10.0)),
+        ("system_calls", "System calls in a million WRITEs", "calls", "data_path", AtMost(0.0)),
+        // The adapter sleeps before the first, and whenever the guest loses its core for a while.
+        ("doorbells", "Doorbells in a million WRITEs", "writes", "data_path", AtMost(100.0)),
+    ]
+    .map(|(field, title, unit, job, aim)| {
+        let name = format!("scale-{}", field.replace('_', "-"));
+        Row::new(&name, title, Setting::LargeGuest, job, (field, unit)).rnic_only().aim(aim)
+    })
+    .into()
 }
 
 fn curves() -> Vec<Row> {

@@ -77,6 +77,8 @@ impl Samples {
                 let reached = ours / self.median(limit, Kind::Rnic)?;
                 (reached, reached >= part)
             }
+            Aim::AtLeast(bound) => (ours, ours >= bound),
+            Aim::AtMost(bound) => (ours, ours <= bound),
         };
         reached.is_finite().then_some(Verdict { reached, met })
     }

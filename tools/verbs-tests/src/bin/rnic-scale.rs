@@ -1,0 +1,243 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Measures how costs grow with the number of QPs and the size of memory, for `rnic-bench`.
+//!
+//! It holds both ends of every connection, and prints the lines that `tools/bench/guest.sh` takes.
+
+use rnic_verbs_tests::{
+    harness::{Failure, Outcome, Setup},
+    verbs::{sys::*, *},
+    wait::{until, PATIENCE},
+};
+use std::{
+    collections::HashMap,
+    env, fs,
+    net::IpAddr,
+    path::Path,
+    process::ExitCode,
+    thread,
+    time::{Duration, Instant},
+};
+
+const MIB: usize = 1 << 20;
+const SPAN: Duration = Duration::from_secs(2);
+/// Requests in a list, of which the last is signalled. Two lists are in flight.
+const LIST: usize = 32;
+
+/// Both ends of a connection. The first posts.
+struct Pair {
+    qps: [Qp; 2],
+}
+
+struct Bench {
+    pd: Pd,
+    cq: Cq,
+    listener: Id,
+}
+
+/// Has the host measure something, and waits until it has.
+fn probe(name: &str, argument: &str) {
+    println!("probe {name} {argument}");
+    until("the host", || Path::new(name).exists().then_some(()));
+}
+
+fn timed<T>(work: impl FnOnce() -> T) -> (T, f64) {
+    let start = Instant::now();
+    (work(), start.elapsed().as_secs_f64())
+}
+
+fn write(memory: &Region, bytes: usize) -> Request {
+    Request::new(Op::Write(memory.remote(bytes)), &[memory.sge(0, bytes)])
+}
+
+fn writes(memory: &Region, bytes: usize, count: usize) -> Vec<Request> {
+    let unsignalled = (1..count).map(|_| write(memory, bytes).unsignalled());
+    unsignalled.chain([write(memory, bytes)]).collect()
+}
+
+impl Bench {
+    fn new() -> Outcome<Self> {
+        let address = env::var("RNIC_ADDR").ok().and_then(|a| a.parse().ok());
+        let address: IpAddr = address.ok_or(Failure("RNIC_ADDR must be set".into()))?;
+        Ok(Self {
+            listener: Id::listening((address, 0).into())?,
+            pd: Pd::new()?,
+            cq: Cq::new(4096)?,
+        })
+    }
+
+    fn qp(&self, id: &Id) -> Result<Qp> {
+        Qp::new(QpSetup {
+            pd: &self.pd,
+            send_cq: &self.cq,
+            recv_cq: &self.cq,
+            srq: None,
+            id: Some(id),
+            capacity: Capacity {
+                max_send_wr: 2 * LIST as u32,
+                max_send_sge: 1,
+                ..Capacity::default()
+            },
+            signal_all: false,
+            extended: false,
+        })
+    }
+
+    fn connect(&self) -> Outcome<Pair> {
+        let offer = Setup::default().offer();
+        let active = Id::towards(self.listener.local())?;
+        let first = self.qp(&active)?;
+        active.connect(&offer)?;
+        let passive = self.listener.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id;
+        let qps = [first, self.qp(&passive)?];
+        passive.accept(&offer)?;
+        for id in [active, passive] {
+            id.expect(RDMA_CM_EVENT_ESTABLISHED);
+        }
+        Ok(Pair { qps })
+    }
+
+    fn connect_many(&self, qps: usize) -> Outcome<(Vec<Pair>, f64)> {
+        let (pairs, seconds) = timed(|| (0..qps / 2).map(|_| self.connect()).collect());
+        Outcome::map(pairs, |pairs| (pairs, seconds))
+    }
+
+    /// Spins until there are completions.
+    fn completions(&self, most: usize) -> Vec<Wc> {
+        let mut since = None;
+        for tries in 1u64.. {
+            let wcs = self.cq.poll(most);
+            if !wcs.is_empty() {
+                assert!(wcs.iter().all(|wc| wc.status == IBV_WC_SUCCESS), "{wcs:?}");
+                return wcs;
+            }
+            if tries % 100_000 == 0 && since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                break;
+            }
+        }
+        panic!("timed out waiting for a completion");
+    }
+
+    /// Keeps two of `list` in flight on each pair, and returns how many each completed a second.
+    fn load(&self, pairs: &[Pair], list: &[Request]) -> Outcome<Vec<f64>> {
+        let senders = pairs.iter().map(|pair| &pair.qps[0]);
+        let mut done: HashMap<_, _> = senders.clone().map(|qp| (qp.number, (qp, 0.0))).collect();
+        let start = Instant::now();
+        for qp in senders.clone().chain(senders) {
+            qp.post(list)?;
+        }
+        let mut in_flight = 2 * pairs.len();
+        while in_flight > 0 {
+            let more = start.elapsed() < SPAN;
+            for wc in self.completions(16) {
+                let (qp, count) = done.get_mut(&wc.qp).expect("a QP that posted");
+                *count += 1.0;
+                match more {
+                    true => qp.post(list)?,
+                    false => in_flight -= 1,
+                }
+            }
+        }
+        let seconds = start.elapsed().as_secs_f64();
+        Ok(done.values().map(|(_, count)| count / seconds).collect())
+    }
+}
+
+fn qps(bench: &Bench) -> Outcome {
+    let memory = Region::allocate(&bench.pd, 2 * MIB)?;
+    let (small, large) = (writes(&memory, 64, LIST), writes(&memory, MIB / 4, 4));
+    let busy = [bench.connect()?];
+    let rate_alone = bench.load(&busy, &small)?[0];
+    let bandwidth_alone = bench.load(&busy, &large)?[0];
+
+    probe("unconnected", "0");
+    let (mut idle, few) = bench.connect_many(400)?;
+    let (more, rest) = bench.connect_many(3600)?;
+    idle.extend(more);
+    println!("connect {}", (few + rest) / few);
+    probe("connected", &idle.len().to_string());
+
+    let rate = bench.load(&busy, &small)?[0];
+    println!("rate_beside_idle {}", rate / rate_alone * 100.0);
+    let shares = bench.load(&idle[..1000], &large)?;
+    let (total, least) = (
+        shares.iter().sum::<f64>(),
+        shares.iter().copied().reduce(f64::min),
+    );
+    println!("busy_bandwidth {}", total / bandwidth_alone * 100.0);
+    println!(
+        "least_share {}",
+        least.unwrap_or(0.0) / total * shares.len() as f64 * 100.0
+    );
+    Ok(())
+}
+
+fn memory(bench: &Bench) -> Outcome {
+    let buffer = Buffer::new(4096 * MIB)?;
+    let register = |bytes| timed(|| Region::new(&bench.pd, &buffer, 0..bytes, ALL_RIGHTS));
+    // The first registration also pays for the emulator's translation of the code.
+    register(400 * MIB).0?;
+    let (region, small) = register(400 * MIB);
+    drop(region?);
+    let (region, large) = register(4096 * MIB);
+    let region = region?;
+    println!("register {}", large / small);
+
+    let [bulk, urgent] = [bench.connect()?, bench.connect()?];
+    let mut waits = [0.0; 2];
+    // The first pass maps the pages into the model.
+    for _ in 0..2 {
+        let start = Instant::now();
+        bulk.qps[0].post(&[write(&region, 1024 * MIB)])?;
+        urgent.qps[0].post(&[write(&region, 64)])?;
+        for _ in 0..2 {
+            let is_urgent = bench.completions(1)[0].qp == urgent.qps[0].number;
+            waits[usize::from(is_urgent)] = start.elapsed().as_secs_f64();
+        }
+    }
+    println!("overtake {}", waits[1] / waits[0] * 100.0);
+    Ok(())
+}
+
+fn doorbells() -> Outcome<u64> {
+    // The kernel keeps its counters for 10 ms.
+    thread::sleep(Duration::from_millis(50));
+    let device = env::var("RNIC_DEV").unwrap_or_default();
+    let path = format!("/sys/class/infiniband/{device}/ports/1/hw_counters/doorbells");
+    let count = fs::read_to_string(path)?.trim().parse();
+    count.map_err(|_| Failure("the doorbell counter is no number".into()))
+}
+
+/// A million WRITEs between two marks, for a tracer to count the system calls.
+fn data_path(bench: &Bench) -> Outcome {
+    let memory = Region::allocate(&bench.pd, PAGE)?;
+    let (pair, list) = (bench.connect()?, writes(&memory, 64, LIST));
+    let before = doorbells()?;
+    println!("start");
+    pair.qps[0].post(&list)?;
+    for _ in 1..1_000_000 / LIST {
+        pair.qps[0].post(&list)?;
+        bench.completions(1);
+    }
+    bench.completions(1);
+    println!("end");
+    println!("doorbells {}", doorbells()? - before);
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    let measure = match env::args().skip(1).collect::<Vec<_>>().join(" ").as_str() {
+        "qps" => qps,
+        "memory" => memory,
+        "data-path" => data_path,
+        _ => {
+            eprintln!("usage: rnic-scale qps|memory|data-path");
+            return ExitCode::from(2);
+        }
+    };
+    if let Err(Failure(why)) = Bench::new().and_then(|bench| measure(&bench)) {
+        eprintln!("rnic-scale: {why}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
