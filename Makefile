@@ -5,8 +5,11 @@
 # A Linux 7.3 build tree with Rust enabled, and the folder for what is built against it.
 KDIR ?= /lib/modules/$(shell uname -r)/build
 MO ?= $(CURDIR)/tools/target/module
+# Where `make deb` puts the packages.
+export DEBS ?= $(CURDIR)/tools/target/deb
 
 .PHONY: modules demo test lint fuzz soak bench clean help
+.PHONY: install install-provider install-driver deb
 
 modules:
 	@grep -qs '^CONFIG_RUST=y' "$(KDIR)/.config" || { \
@@ -32,6 +35,15 @@ soak:
 bench:
 	@cargo run --quiet --manifest-path tools/Cargo.toml --package rnic-bench -- $(BENCH)
 
+install:
+	@tools/packaging/install model
+
+install-provider install-driver:
+	@tools/packaging/install $(@:install-%=%)
+
+deb:
+	@tools/packaging/deb "$$DEBS"
+
 clean:
 	rm -rf tools/target
 
@@ -43,4 +55,6 @@ help:
 	@echo 'make fuzz        fuzz the model; FUZZ="--seconds N" says for how long'
 	@echo 'make soak        run traffic and faults; SOAK="MINUTES SEED", by default 30 and 1'
 	@echo 'make bench       measure rnic, siw and rxe; BENCH=--help shows the options'
+	@echo 'make install     install the model; also install-driver and install-provider'
+	@echo 'make deb         build Debian packages of all three in tools/target/deb'
 	@echo 'make clean       remove what was built from this checkout'
