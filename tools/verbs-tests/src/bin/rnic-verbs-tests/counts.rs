@@ -35,7 +35,7 @@ fn message_bytes(side: &Side) -> Outcome {
         assert!(c.qp.post(&[Request::new(Op::Send, &list)]).is_err());
     } else {
         c.receives(&c.receive(&list), 8 * PIECE);
-        assert_eq!(c.memory.read(PIECE - PAGE, PAGE), ending);
+        c.memory.assert_holds(PIECE - PAGE, &ending);
     }
     Ok(())
 }

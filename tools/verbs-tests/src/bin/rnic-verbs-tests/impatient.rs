@@ -10,11 +10,13 @@ tests! {
 }
 
 fn send_does_not_wait_for_a_receive(side: &Side) -> Outcome {
+    let other = side.connect(&Setup::default())?;
     let c = side.connect(&Setup::default())?;
-    if side.active {
-        let send = c.start(Op::Send, &[c.memory.sge(0, 8)]);
-        // Commands take turns with work, so the send has had its turn after two of them.
-        assert_eq!([c.qp.state(), c.qp.state()][1], IBV_QPS_ERR);
+    let send = side.active.then(|| c.start(Op::Send, &[c.memory.sge(0, 8)]));
+    // After this the send has had its turn.
+    other.exchange_greetings();
+    if let Some(send) = send {
+        assert_eq!(c.qp.state(), IBV_QPS_ERR);
         c.peer_refuses(&send, IBV_WC_REM_OP_ERR);
     }
     faults::aftermath(&c);
