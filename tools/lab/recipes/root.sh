@@ -8,7 +8,7 @@ mirror=$1
 
 export BACKPORTS='qemu-system-x86 libelf-dev libdw-dev'
 export PACKAGES='
-	rustc rust-src rust-clippy rustfmt cargo bindgen libclang-dev shellcheck
+	rustc rust-src rust-clippy rustfmt cargo bindgen libclang-dev shellcheck python3-sphinx
 	make gcc libc6-dev flex bison bc libssl-dev pahole pkgconf xz-utils zstd cpio erofs-utils
 	libibverbs-dev librdmacm-dev libnl-3-dev libnl-route-3-dev
 	rdma-core ibverbs-providers ibverbs-utils rdmacm-utils python3-pyverbs
