@@ -12,7 +12,8 @@ mkdir -p files/{bin,dev,disk,changes,new,modules}
 cp /usr/bin/busybox files/bin
 for program in sh insmod ln mkdir mount switch_root; do ln -s busybox files/bin/$program; done
 modprobe --dirname $kernel/usr --set-version "$(<$kernel/release)" --show-depends --all \
-	virtio_blk erofs overlay 9pnet_virtio 9p | awk '$1 == "insmod" && !seen[$2]++ { print $2 }' |
+	virtio_pci virtio_blk erofs overlay 9pnet_virtio 9p |
+	awk '$1 == "insmod" && !seen[$2]++ { print $2 }' |
 	while read -r module; do
 		cp "$module" files/modules
 		echo "/modules/${module##*/}"

@@ -12,8 +12,11 @@ mkdir -p apt/lists/partial
 options=(--quiet -o "Dir::State::Lists=$PWD/apt/lists" -o "Dir::Cache=$PWD/apt")
 apt-get "${options[@]}" update
 version=$(apt-cache "${options[@]}" show --no-all-versions "linux-source-$series" |
-	sed -n 's/^Version: //p')
-[[ $version ]] || { echo "Debian's trixie-backports has no Linux $series" >&2; exit 1; }
+	sed -n 's/^Version: //p') || true
+if [[ ! $version ]]; then
+	echo "Debian's trixie-backports has no Linux $series; build one, and give the lab --kernel DIR" >&2
+	exit 1
+fi
 release=${version%%-*}+deb13-amd64
 echo "$release" >release
 
