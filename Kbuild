@@ -24,3 +24,15 @@ $(obj)/bindings_generated.rs: $(src)/sys/helpers.c $(src)/sys/bindgen_parameters
 	$(call if_changed_dep,rnic_bindgen)
 
 $(obj)/rnic_main.o: $(obj)/bindings_generated.rs
+
+# For `make rustdoc`.
+quiet_cmd_rnic_rustdoc = RUSTDOC $@
+      cmd_rnic_rustdoc = OBJTREE=$(abspath $(objtree)) RUST_MODFILE=rnic $(RUSTDOC) $< -o $@ \
+	$(filter-out --remap-path-scope=%,$(rust_flags)) \
+	-Zunstable-options -Zcrate-attr=no_std -Zcrate-attr='feature($(rust_allowed_features))' \
+	$(addprefix --extern ,kernel pin_init zerocopy zerocopy_derive) -L $(objtree)/rust \
+	--sysroot=/dev/null --document-private-items
+
+always-$(rnic-doc) += doc
+$(obj)/doc: $(src)/rnic_main.rs $(obj)/bindings_generated.rs FORCE
+	$(call cmd,rnic_rustdoc)

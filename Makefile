@@ -8,14 +8,40 @@ MO ?= $(CURDIR)/tools/target/module
 # Where `make deb` puts the packages.
 export DEBS ?= $(CURDIR)/tools/target/deb
 
-.PHONY: modules demo test lint fuzz soak bench clean help
+KBUILD = $(MAKE) -C "$(KDIR)" M="$(CURDIR)" MO="$(abspath $(MO))" CONFIG_INFINIBAND_RNIC=m
+
+.PHONY: modules check-kernel rustdoc rust-analyzer htmldocs
+.PHONY: demo test lint fuzz soak bench clean help
 .PHONY: install install-provider install-driver deb
 
-modules:
+modules: check-kernel
+	+$(KBUILD) modules
+
+check-kernel:
 	@grep -qs '^CONFIG_RUST=y' "$(KDIR)/.config" || { \
 		echo "KDIR=$(KDIR) is no kernel build tree with CONFIG_RUST=y; 'make demo' needs none" >&2; \
 		exit 1; }
-	$(MAKE) -C "$(KDIR)" M="$(CURDIR)" MO="$(abspath $(MO))" CONFIG_INFINIBAND_RNIC=m modules
+	@release=$$(cat "$(KDIR)/include/config/kernel.release") && case $$release in 7.3.*) ;; *) \
+		echo "KDIR=$(KDIR) is Linux $$release, and rnic needs 7.3.x" >&2; exit 1; esac
+
+ifeq ($(origin KDIR),file)
+rustdoc:
+	@tools/rnic-lab exec -- make --silent rustdoc MO=/opt/rnic/out/module
+	@echo 'see tools/target/lab/module/doc/rnic_main/index.html'
+else
+rustdoc: check-kernel
+	+$(KBUILD) rnic-doc=y modules
+endif
+
+# The kernel's script does not know where the bindings are.
+rust-analyzer: modules
+	+$(KBUILD) rust-analyzer
+	sed '/"RUST_MODFILE"/i "RNIC_BINDINGS": "$(abspath $(MO))/bindings_generated.rs",' \
+		"$(MO)/rust-project.json" >rust-project.json
+
+htmldocs:
+	@tools/rnic-lab exec -- sphinx-build -q -W -E -C -D project=rnic Documentation /opt/rnic/out/html
+	@echo 'see tools/target/lab/html/index.html'
 
 demo:
 	@tools/rnic-lab run --timeout 120 -- /opt/rnic/src/tools/lab/guest/demo
@@ -50,8 +76,10 @@ clean:
 help:
 	@echo 'make demo        boot a guest with the adapter and show it at work'
 	@echo 'make test        run the linters and every test'
-	@echo 'make lint        run rustfmt, clippy and shellcheck'
+	@echo 'make lint        run rustfmt, clippy, shellcheck, rustdoc and Sphinx'
 	@echo 'make KDIR=DIR    build tools/target/module/rnic.ko for the kernel built in DIR'
+	@echo 'make rustdoc     document the driver; also rust-analyzer, which needs KDIR'
+	@echo 'make htmldocs    build the manual'
 	@echo 'make fuzz        fuzz the model; FUZZ="--seconds N" says for how long'
 	@echo 'make soak        run traffic and faults; SOAK="MINUTES SEED", by default 30 and 1'
 	@echo 'make bench       measure rnic, siw and rxe; BENCH=--help shows the options'

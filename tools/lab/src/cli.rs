@@ -10,7 +10,10 @@ use std::{
 };
 
 use anyhow::{ensure, Context, Result};
-use clap::{value_parser, Args, Parser, Subcommand};
+use clap::{
+    builder::{PathBufValueParser, TypedValueParser},
+    value_parser, Args, Parser, Subcommand,
+};
 
 use crate::{kernel::Flavour, node, qemu::Accel};
 
@@ -56,8 +59,9 @@ pub enum Action {
 /// What a command finds around it, in a guest or not.
 #[derive(Args)]
 pub struct Place {
-    /// The guests' kernel
-    #[arg(long, value_enum, default_value = "stock")]
+    /// The guests' kernel: stock, debug, or a folder in which you have built Linux 7.3
+    #[arg(long, default_value = "stock")]
+    #[arg(value_parser = PathBufValueParser::new().try_map(Flavour::parse))]
     pub kernel: Flavour,
     /// A folder to work in, shared and writable
     #[arg(long, value_name = "DIR")]
@@ -122,7 +126,13 @@ impl Action {
                 );
                 lab.check()
             }
-            Self::Exec { place, .. } => check_folder("--share", &place.share),
+            Self::Exec { place, .. } => {
+                ensure!(
+                    !matches!(place.kernel, Flavour::Own(_)),
+                    "`exec` has the lab's compilers, so its --kernel is stock or debug"
+                );
+                check_folder("--share", &place.share)
+            }
             Self::Cache { .. } => Ok(()),
         }
     }

@@ -2,14 +2,14 @@
 
 //! The guests' kernel, and the images that boot it.
 
-use std::fs;
+use std::{fs, path::PathBuf};
 
 use anyhow::Result;
-use clap::ValueEnum;
 
 use crate::{
-    cache::{Cache, Entry},
+    cache::{key, Cache},
     root::{self, Root},
+    tree::Tree,
 };
 
 /// Holds `root.erofs`.
@@ -17,31 +17,50 @@ pub const DISK: &str = "/opt/rnic/disk";
 /// Holds `modules.erofs` and `initramfs`.
 pub const BOOT: &str = "/opt/rnic/boot";
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone)]
 pub enum Flavour {
-    /// Debian's own Linux 7.3
+    /// Debian's own Linux 7.3.
     Stock,
-    /// The same source with KASAN, lockdep, kmemleak, DMA debugging and fault injection
+    /// The same source with KASAN, lockdep, kmemleak, DMA debugging and fault injection.
     Debug,
+    Own(Tree),
 }
 
-pub struct Kernel(pub Entry);
+impl Flavour {
+    pub fn parse(word: PathBuf) -> Result<Self> {
+        match word.to_str() {
+            Some("stock") => Ok(Self::Stock),
+            Some("debug") => Ok(Self::Debug),
+            _ => Tree::open(&word).map(Self::Own),
+        }
+    }
+}
+
+pub struct Kernel {
+    /// Names what is made for this kernel.
+    pub id: String,
+    /// The user's tree. It may change, so nothing that is made from it is cached.
+    pub tree: Option<Tree>,
+}
 
 impl Kernel {
     /// Makes the kernel if need be, and shows it in the root.
-    pub fn prepare(cache: &Cache, root: &Root, flavour: Flavour) -> Result<Self> {
-        // Of the root's packages only the compilers matter to the kernel.
-        let toolchain = fs::read_to_string(root.path("/etc/toolchain"))?;
+    pub fn prepare(cache: &Cache, root: &Root, flavour: &Flavour) -> Result<Self> {
         let make = |what, recipe: &[&str], source: &str| {
             cache.entry("kernel", &[recipe, &[source]].concat(), |folder| {
                 root.cook(what, folder, root::KERNEL, recipe)
             })
         };
-        let recipe = [include_str!("../recipes/stock-kernel.sh")];
-        let stock = make("preparing the kernel", &recipe, &toolchain)?;
+        let stock = || {
+            // Of the root's packages only the compilers matter to the kernel.
+            let toolchain = fs::read_to_string(root.path("/etc/toolchain"))?;
+            let recipe = [include_str!("../recipes/stock-kernel.sh")];
+            make("preparing the kernel", &recipe, &toolchain)
+        };
         let entry = match flavour {
-            Flavour::Stock => stock,
+            Flavour::Stock => stock()?,
             Flavour::Debug => {
+                let stock = stock()?;
                 root.bind(&stock.path, "/opt/rnic/stock")?;
                 let recipe = [
                     include_str!("../recipes/debug-kernel.sh"),
@@ -50,33 +69,37 @@ impl Kernel {
                 ];
                 make("building the debug kernel", &recipe, &stock.id)?
             }
+            Flavour::Own(tree) => {
+                tree.install(root)?;
+                return Ok(Self {
+                    id: format!("tree-{}", key(&[tree.path.as_os_str().as_encoded_bytes()])),
+                    tree: Some(tree.clone()),
+                });
+            }
         };
         root.bind(&entry.path, root::KERNEL)?;
-        Ok(Self(entry))
+        Ok(Self {
+            id: entry.id,
+            tree: None,
+        })
     }
 
     /// Makes the images if need be, and shows them in the root.
     pub fn prepare_images(&self, cache: &Cache, root: &Root) -> Result<()> {
-        root.bind(&root.entry.path.join("root"), "/opt/rnic/root")?;
-        for (name, inner, source, recipe) in [
-            (
-                "disk",
-                DISK,
-                &root.entry,
-                include_str!("../recipes/disk.sh"),
-            ),
-            ("boot", BOOT, &self.0, include_str!("../recipes/boot.sh")),
-        ] {
-            let entry = cache.entry(name, &[recipe, &source.id], |folder| {
-                root.cook(
-                    &format!("making the {name} image"),
-                    folder,
-                    inner,
-                    &[recipe],
-                )
+        let cached = |name, inner, source, recipe| {
+            let what = format!("making the {name} image");
+            let entry = cache.entry(name, &[recipe, source], |folder| {
+                root.cook(&what, folder, inner, &[recipe])
             })?;
-            root.bind(&entry.path, inner)?;
+            root.bind(&entry.path, inner)
+        };
+        root.bind(&root.entry.path.join("root"), "/opt/rnic/root")?;
+        let disk = include_str!("../recipes/disk.sh");
+        cached("disk", DISK, &root.entry.id, disk)?;
+        let boot = include_str!("../recipes/boot.sh");
+        match self.tree {
+            Some(_) => root.cook("making the boot image", &root.path(BOOT), BOOT, &[boot]),
+            None => cached("boot", BOOT, &self.id, boot),
         }
-        Ok(())
     }
 }

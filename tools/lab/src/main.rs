@@ -18,6 +18,7 @@ mod qemu;
 mod root;
 mod run;
 mod sandbox;
+mod tree;
 
 use std::{ffi::OsString, process::ExitCode};
 
@@ -56,7 +57,7 @@ fn act(action: &Action) -> Result<u8> {
     };
     let cache = Cache::open()?;
     let root = Root::prepare(&cache, &place.package)?;
-    let kernel = Kernel::prepare(&cache, &root, place.kernel)?;
+    let kernel = Kernel::prepare(&cache, &root, &place.kernel)?;
     let parts = Parts::open(&root, &kernel)?;
     if let Some(share) = &place.share {
         root.bind_writable(share, root::SHARE)?;

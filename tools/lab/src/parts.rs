@@ -33,14 +33,13 @@ directory = 'cargo/vendor'
 pub struct Parts<'a> {
     root: &'a Root,
     checkout: PathBuf,
-    /// The modules' folder below [`OUT`], one for each kernel.
-    modules: String,
+    kernel: &'a Kernel,
     _lock: Flock<File>,
 }
 
 impl<'a> Parts<'a> {
     /// Shows the checkout and its build folder in the root.
-    pub fn open(root: &'a Root, kernel: &Kernel) -> Result<Self> {
+    pub fn open(root: &'a Root, kernel: &'a Kernel) -> Result<Self> {
         let checkout = Path::new(env!("CARGO_MANIFEST_DIR"))
             .join("../..")
             .canonicalize()?;
@@ -51,7 +50,7 @@ impl<'a> Parts<'a> {
         Ok(Self {
             root,
             checkout,
-            modules: kernel.0.id.clone(),
+            kernel,
             _lock: cache::lock(&out.join("lock"))?,
         })
     }
@@ -128,28 +127,30 @@ impl<'a> Parts<'a> {
     }
 
     fn stage_module(&self, name: &str, folder: &str) -> Result<()> {
-        let out = format!("{OUT}/{}/{name}", self.modules);
-        // Kbuild takes seconds to find that there is nothing to do. A module of `tools/` may use
-        // the driver's files too.
-        let mut files = Vec::new();
-        list_files(&self.checkout, &mut files)?;
-        list_files(&self.checkout.join(folder), &mut files)?;
-        files.sort();
+        let source = format!("{SOURCE}/{folder}");
+        let source = source.trim_end_matches('/');
+        let out = format!("{OUT}/{}/{name}", self.kernel.id);
         let what = format!("building {name}.ko");
-        unless_current(&self.root.path(&out), &key(&files), || {
-            let mut make = self.root.command_in(&format!("{KERNEL}/build"), "make");
-            make.arg(format!(
-                "M={}",
-                format!("{SOURCE}/{folder}").trim_end_matches('/')
-            ));
-            make.args([
-                &format!("MO={out}"),
-                "CONFIG_INFINIBAND_RNIC=m",
-                "-j2",
-                "modules",
-            ]);
+        let build = |mut make: Command, source: &Path, out: &Path| {
+            make.arg(format!("M={}", source.display()))
+                .arg(format!("MO={}", out.display()))
+                .args(["CONFIG_INFINIBAND_RNIC=m", "-j2", "modules"]);
             step(&what, &mut make)
-        })?;
+        };
+        if let Some(tree) = &self.kernel.tree {
+            build(tree.make(), &self.root.path(source), &self.root.path(&out))?;
+        } else {
+            // Kbuild takes seconds to find that there is nothing to do. A module of `tools/` may
+            // use the driver's files too.
+            let mut files = Vec::new();
+            list_files(&self.checkout, &mut files)?;
+            list_files(&self.checkout.join(folder), &mut files)?;
+            files.sort();
+            unless_current(&self.root.path(&out), &key(&files), || {
+                let make = self.root.command_in(&format!("{KERNEL}/build"), "make");
+                build(make, source.as_ref(), out.as_ref())
+            })?;
+        }
         let mut strip = self.root.command_in(&out, "strip");
         strip.args(["--strip-debug", &format!("{name}.ko"), "-o"]);
         step(&what, strip.arg(format!("{STAGE}/{name}.ko")))

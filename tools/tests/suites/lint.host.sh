@@ -19,4 +19,6 @@ check 'licence tags' unlicensed "${rust[@]}" "${shell[@]}"
 check 'clippy: tools' env -C tools cargo clippy --frozen --workspace --all-targets -- -D warnings
 strict=(-j"$(nproc)" CLIPPY=1 KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror)
 check 'clippy: rnic.ko' make KDIR="$KDIR" MO=$out/rnic "${strict[@]}"
+check rustdoc make KDIR="$KDIR" MO=$out/rnic "${strict[@]}" rustdoc
+check Sphinx sphinx-build -q -W -E -C Documentation $out/html
 check 'clippy: rnic_ktest.ko' make -C "$KDIR" M="$PWD/tools/ktest" MO=$out/ktest "${strict[@]}"

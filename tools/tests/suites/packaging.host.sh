@@ -21,3 +21,5 @@ check_fails 'the driver needs a kernel with Rust' 'CONFIG_RUST=y' \
 
 check 'make deb' "${make[@]}" deb DEBS="$SCRATCH/debs" &&
 	"$LAB" run --timeout 300 --share "$SCRATCH/debs" -- bash /opt/rnic/src/tools/tests/programs/packages.sh
+check_output "the manual's QEMU command line" 'rdma-ping-2' \
+	"$LAB" exec --share "$SCRATCH/debs" -- bash /opt/rnic/src/tools/tests/programs/plain-qemu.sh

@@ -12,7 +12,9 @@ tests! {
 fn send_does_not_wait_for_a_receive(side: &Side) -> Outcome {
     let other = side.connect(&Setup::default())?;
     let c = side.connect(&Setup::default())?;
-    let send = side.active.then(|| c.start(Op::Send, &[c.memory.sge(0, 8)]));
+    let send = side
+        .active
+        .then(|| c.start(Op::Send, &[c.memory.sge(0, 8)]));
     // After this the send has had its turn.
     other.exchange_greetings();
     if let Some(send) = send {
