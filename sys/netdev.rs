@@ -44,15 +44,19 @@ impl NetDevice {
 
     /// Calls `visit`, which must not sleep, with each address and its prefix length, IPv4 first.
     pub(crate) fn addresses(&self, mut visit: impl FnMut(IpAddr, u32)) {
-        let _rcu = rcu::read_lock();
+        let rcu = rcu::read_lock();
+        self.v4_addresses(&rcu, &mut visit);
+        self.v6_addresses(&rcu, &mut visit);
+    }
+
+    fn v4_addresses(&self, _: &rcu::Guard, visit: &mut impl FnMut(IpAddr, u32)) {
         // SAFETY: RCU keeps the list and its elements alive, and the fields read do not change.
         unsafe {
             let v4 = c::rnic_in_dev_get_rcu(self.as_raw());
-            let mut link = if v4.is_null() {
+            if v4.is_null() {
                 return;
-            } else {
-                &raw const (*v4).ifa_list
-            };
+            }
+            let mut link = &raw const (*v4).ifa_list;
             while let Some(entry) = NonNull::new(link.read_volatile()) {
                 let entry = entry.as_ptr();
                 visit(
@@ -62,14 +66,16 @@ impl NetDevice {
                 link = &raw const (*entry).ifa_next;
             }
         }
-        // SAFETY: As above. The list is changed only with the RCU list functions.
+    }
+
+    fn v6_addresses(&self, _: &rcu::Guard, visit: &mut impl FnMut(IpAddr, u32)) {
+        // SAFETY: As for IPv4. The list is changed only with the RCU list functions.
         unsafe {
             let v6 = c::rnic_in6_dev_get_rcu(self.as_raw());
-            let head = if v6.is_null() {
+            if v6.is_null() {
                 return;
-            } else {
-                &raw mut (*v6).addr_list
-            };
+            }
+            let head = &raw mut (*v6).addr_list;
             let mut link = (&raw const (*head).next).read_volatile();
             while link != head {
                 let entry = container_of!(link, c::inet6_ifaddr, if_list);

@@ -8,6 +8,22 @@
 //!
 //! Every method may sleep unless it says that it is for any context.
 //!
+//! # Writing a driver
+//!
+//! 1. Find the port's [`NetDevice`](super::netdev::NetDevice), and keep a [`Registration`] for as
+//!    long as the device works. Consumers call the driver before [`Registration::new`] returns, and
+//!    have destroyed all their objects when its drop does.
+//! 2. A request that has a [`Udata`] comes from a process. It carries the provider's part of the
+//!    command, and lets [`Umem::pin`] pin that process's rings and regions.
+//!    [`NewContext::expose`] gives the process a doorbell page.
+//! 3. Only kernel consumers post and poll through the driver: [`QpOps::post_send`] takes
+//!    [`SendWr`]s, [`CqOps::poll`] fills a [`WcArray`], and an interrupt calls
+//!    [`CqHandle::notify`]. A QP in the error state must go on completing what is posted, as
+//!    flushed, or `ib_drain_qp` never returns.
+//! 4. A connection goes from [`Outgoing`] through [`Connecting`], or from [`ListenId::request`]
+//!    through [`Incoming`], to [`Established`]. Keep the latest of these with the QP, and drop it
+//!    when the connection ends.
+//!
 //! # Safety
 //!
 //! The private `extern "C"` functions in these modules are only for `ib_core`, as the operation of
@@ -51,12 +67,15 @@ pub(crate) mod abi {
 pub(crate) trait Driver: Send + Sync + Sized + 'static {
     /// A process's use of the device.
     type Context: Send + Sync;
+    /// A protection domain. It outlives the objects in it.
     type Pd: Send + Sync;
     type Cq: CqOps;
     type Qp: QpOps<Mr = Self::Mr>;
     type Srq: SrqOps;
     type Mr: MrOps<Pd = Self::Pd>;
+    /// A memory window. Binding it is a work request of the provider's.
     type Mw: Send + Sync;
+    /// Holds a [`ListenId`]. It is dropped when the consumer stops listening.
     type Listener: Send;
 
     /// The name of the device, with `%d` for its number.
@@ -66,6 +85,7 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
     /// The names of the port's counters.
     const COUNTERS: &'static [&'static CStr];
 
+    /// The device's limits and capabilities, which must not change.
     fn attributes(&self) -> abi::ib_device_attr;
     /// Completes what the core has gathered from the network interface.
     fn query_port(&self, attributes: &mut abi::ib_port_attr);
@@ -107,5 +127,6 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
     fn accept(&self, qp: &Self::Qp, attempt: Incoming<'_>) -> Result;
     /// Rejects the request that [`ListenId::request`] announced as `request`.
     fn reject(&self, request: u32, private_data: &[u8]) -> Result;
+    /// Starts to listen, with up to `backlog` requests undecided at once.
     fn listen(&self, id: ListenId, backlog: u32) -> Result<Self::Listener>;
 }
