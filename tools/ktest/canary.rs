@@ -11,7 +11,8 @@ pub(crate) fn command((): &(), input: &mut UserSliceReader) -> Result {
     let mut word = [0; 8];
     let word = word.get_mut(..input.len()).ok_or(EINVAL)?;
     input.read_slice(word)?;
-    let allocate = || KBox::new([1u8; 40], GFP_KERNEL).map(|bytes| black_box(KBox::into_raw(bytes)));
+    let allocate =
+        || KBox::new([1u8; 40], GFP_KERNEL).map(|bytes| black_box(KBox::into_raw(bytes)));
     match word.trim_ascii() {
         // A stale copy of its address can hide any one of them.
         b"leak" => (0..16).try_for_each(|_| Ok(allocate().map(drop)?)),
