@@ -40,7 +40,9 @@ _report() {
 		echo "ok $1"
 		return
 	fi
-	printf 'not ok %s\n# %s: %s\n# %s\n' "$1" "$2" "${*:3}" "${OUTPUT//$'\n'/$'\n# '}"
+	local shown=$OUTPUT
+	((${#shown} <= 32768)) || shown=${shown:0:16384}$'\n[...]\n'${shown: -16384}
+	printf 'not ok %s\n# %s: %s\n# %s\n' "$1" "$2" "${*:3}" "${shown//$'\n'/$'\n# '}"
 	return 1
 }
 

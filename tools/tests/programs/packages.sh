@@ -16,15 +16,16 @@ forget_the_checkout() {
 	rm /etc/libibverbs.d/rnic.driver /usr/lib/x86_64-linux-gnu/libibverbs/librnic-*
 	mount -t tmpfs empty /opt/rnic
 	# The lab's modules are read-only, and too many for an emulated depmod.
-	mkdir -p "$SCRATCH/modules/kernel"
-	cp -r "$modules/kernel/drivers/infiniband/core" "$SCRATCH/modules/kernel"
-	cp "$modules"/modules.{order,builtin,builtin.modinfo} "$SCRATCH/modules"
-	mount --bind "$SCRATCH/modules" "$modules"
+	local copy=$SCRATCH/modules/${modules##*/}
+	mkdir -p "$copy/kernel"
+	cp -r "$modules/kernel/drivers/infiniband/core" "$copy/kernel"
+	cp "$modules"/modules.{order,builtin,builtin.modinfo} "$copy"
+	mount --bind "$SCRATCH/modules" /usr/lib/modules
 }
 
 is_active() { [[ $(rdma link) == *"$RNIC_DEV/1 state ACTIVE"* ]]; }
 load_by_id() { modprobe --verbose "$modalias" && retry 60 is_active; }
-remove() { rmmod rnic && dpkg --purge "${packages[@]}" && ! modprobe "$modalias"; }
+remove() { rmmod rnic && dpkg --purge "${packages[@]}" && ! modprobe rnic; }
 
 set -e
 forget_the_checkout

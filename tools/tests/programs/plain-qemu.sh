@@ -24,11 +24,12 @@ depmod --basedir usr "$release"
 
 cat >init <<'END'
 #!/bin/busybox sh
-busybox --install -s /bin
+set -e
+/bin/busybox --install -s /bin
 mount -t devtmpfs dev /dev
 mount -t proc proc /proc
 mount -t sysfs sys /sys
-modprobe -aq rdma_ucm virtio_net $(cat /sys/bus/pci/devices/*/modalias)
+modprobe -aq rdma_ucm virtio_net $(cat /sys/bus/pci/devices/*/modalias) || true
 ip link set lo up
 ip link set eth0 up
 ip address add 10.0.2.15/24 dev eth0
@@ -42,5 +43,5 @@ find . | cpio --quiet --create --format=newc >/tmp/initramfs
 
 cd /tmp
 script=$(sed -n '/^  rnic-model --socket/,/^$/p' /opt/rnic/src/Documentation/model.rst)
-timeout 300 sh -ec "$script" - -kernel $kernel/vmlinux -initrd initramfs -nographic -no-reboot \
+timeout 120 sh -ec "$script" - -kernel $kernel/vmlinux -initrd initramfs -nographic -no-reboot \
 	-append 'console=ttyS0 quiet panic=-1 no_timer_check' </dev/null
