@@ -2,6 +2,7 @@
 
 //! The device with a clock, interrupt lines, and the loop that steps it.
 
+use super::pace::{Pace, Wait};
 use rnic_model::{Activity, Device};
 use rnic_wr::regs::{Health, MSIX_VECTORS};
 use std::{
@@ -17,14 +18,6 @@ use std::{
     time::{Duration, Instant},
 };
 use vmm_sys_util::eventfd::{EventFd, EFD_CLOEXEC, EFD_NONBLOCK};
-
-/// After its last work the engine polls for this long without giving way.
-const SPIN: Duration = Duration::from_micros(10);
-/// A yield that takes this long has lost the core to a thread that does not yield in turn.
-const LOST_CORE: Duration = Duration::from_micros(200);
-/// For this long after that the engine naps instead: a thread that wakes gets the core sooner.
-const CROWDED: Duration = Duration::from_millis(100);
-const NAP: Duration = Duration::from_micros(20);
 
 pub struct Inner {
     pub device: Device,
@@ -100,7 +93,7 @@ impl Machine {
         // SAFETY: This only sets the thread's timer slack, which by default is longer than a nap.
         unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1000 as libc::c_ulong) };
 
-        let (mut worked, mut crowded_until) = (Instant::now(), Instant::now());
+        let mut pace = Pace::new(Instant::now());
         loop {
             while self.contenders.load(Ordering::Relaxed) > 0 {
                 thread::yield_now();
@@ -113,16 +106,17 @@ impl Machine {
 
             let now = Instant::now();
             match activity {
-                Activity::Busy => worked = now,
-                Activity::Polling if now < worked + SPIN => std::hint::spin_loop(),
-                Activity::Polling if now < crowded_until => self.sleep(net, Some(NAP))?,
-                Activity::Polling => {
-                    thread::yield_now();
-                    if now.elapsed() > LOST_CORE {
-                        crowded_until = now + CROWDED;
+                Activity::Busy => pace.worked(now),
+                Activity::Polling => match pace.idle(now) {
+                    Wait::Spin => std::hint::spin_loop(),
+                    Wait::Yield => {
+                        thread::yield_now();
+                        pace.yielded(now, Instant::now());
                     }
-                }
+                    Wait::Nap(length) => self.sleep(net, Some(length))?,
+                },
                 Activity::Asleep(until) => {
+                    pace.slept();
                     self.sleep(net, until.map(|until| until.saturating_duration_since(now)))?;
                 }
             }

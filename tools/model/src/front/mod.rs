@@ -4,6 +4,7 @@
 
 mod control;
 mod machine;
+mod pace;
 mod sandbox;
 mod vfio;
 
