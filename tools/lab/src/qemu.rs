@@ -16,7 +16,7 @@ use clap::ValueEnum;
 use crate::{
     cache::Cache,
     cli::Lab,
-    kernel::{BOOT, DISK},
+    kernel::{Flavour, BOOT, DISK},
     node::{Kind, Node},
     parts::STAGE,
     process::{wait_until, Daemon},
@@ -132,7 +132,11 @@ pub fn guest(root: &Root, lab: &Lab, accel: Accel, node: Node, terminal: bool) -
         .unwrap_or(if lab.nodes.0.len() == 1 { 2 } else { 1 });
     let folder = folder_of(node);
     let level = if lab.verbose { 7 } else { 5 };
-    let options = format!("loglevel={level} LAB_FOLDER={folder}");
+    let mut options = format!("loglevel={level} LAB_FOLDER={folder}");
+    if matches!(lab.place.kernel, Flavour::Debug) {
+        // Red zones turn off the slab's per-CPU arrays, whose stale pointers hide leaks.
+        options += " slab_debug=Z";
+    }
     let mut qemu = machine(root, accel, cpus, lab.memory, &options);
     qemu.args(["-initrd", &format!("{BOOT}/initramfs")])
         .args([
