@@ -30,11 +30,14 @@ fn message_bytes(side: &Side) -> Outcome {
     let (mut list, ending) = ([c.memory.sge(0, PIECE); 8], pattern(0, PAGE));
     if side.active {
         c.memory.write(PIECE - PAGE, &ending);
+        side.sync();
         c.all_complete(&[c.start(Op::Send, &list)]);
         list[7] = c.memory.sge(0, PIECE + 1);
         assert!(c.qp.post(&[Request::new(Op::Send, &list)]).is_err());
     } else {
-        c.receives(&c.receive(&list), 8 * PIECE);
+        let receive = c.receive(&list);
+        side.sync();
+        c.receives(&receive, 8 * PIECE);
         c.memory.assert_holds(PIECE - PAGE, &ending);
     }
     Ok(())
