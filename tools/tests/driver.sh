@@ -11,8 +11,6 @@ DRIVER=/sys/bus/pci/drivers/rnic
 ADAPTER=$(basename "$DRIVER"/0000:*)
 DEBUGFS=/sys/kernel/debug/rnic/$ADAPTER
 
-port_is() { [[ -e $SYSFS/ports/1/state && $(<"$SYSFS/ports/1/state") == *"$1" ]] 2>/dev/null; }
-is_active() { retry 60 port_is ACTIVE; }
 is_unregistered() { retry 60 test ! -e "$SYSFS"; }
 
 # Whether neither the driver nor the adapter has an object.

@@ -75,6 +75,17 @@ retry() {
 	done
 }
 
+# port_is STATE: whether the node's RDMA device is there, with its port in that state.
+port_is() {
+	local _state=/sys/class/infiniband/$RNIC_DEV/ports/1/state
+	[[ -e $_state && $(<"$_state") == *"$1" ]] 2>/dev/null
+}
+
+# Whether programs can use the device. Its port is active before ib_core has shown it to rdma_cm
+# and uverbs. Renaming waits for that, and the same name changes nothing.
+is_usable() { port_is ACTIVE && rdma dev set "$RNIC_DEV" name "$RNIC_DEV" 2>/dev/null; }
+is_active() { retry 60 is_usable; }
+
 # barrier NAME: waits until every node has reached it as often as this one. Ends the suite if a
 # node has ended without doing so, or after five minutes.
 barrier() {

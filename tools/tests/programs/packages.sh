@@ -23,8 +23,7 @@ forget_the_checkout() {
 	mount --bind "$SCRATCH/modules" /usr/lib/modules
 }
 
-is_active() { [[ $(rdma link) == *"$RNIC_DEV/1 state ACTIVE"* ]]; }
-load_by_id() { modprobe --verbose "$modalias" && retry 60 is_active; }
+load_by_id() { modprobe --verbose "$modalias" && is_active; }
 remove() { rmmod rnic && dpkg --purge "${packages[@]}" && ! modprobe rnic; }
 
 set -e

@@ -33,8 +33,7 @@ modprobe -aq rdma_ucm virtio_net $(cat /sys/bus/pci/devices/*/modalias) || true
 ip link set lo up
 ip link set eth0 up
 ip address add 10.0.2.15/24 dev eth0
-until grep -qs ACTIVE /sys/class/infiniband/rnic0/ports/1/state; do sleep 0.1; done
-rping -s -a 10.0.2.15 -C 3 -V &
+until rping -s -a 10.0.2.15 -C 3 -V; do sleep 1; done &
 until rping -c -a 10.0.2.15 -C 3 -V -v; do sleep 1; done
 poweroff -f
 END

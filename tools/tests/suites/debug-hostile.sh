@@ -50,7 +50,7 @@ fails_in_turn() {
 	echo "$1: $((nth - 1)) allocations failed"
 	((nth > 5)) && works && nothing_is_left
 }
-_settled() { (($(<"$1/times") == 0)) || port_is ACTIVE; }
+_settled() { (($(<"$1/times") == 0)) || is_usable; }
 
 check 'each slab allocation of the probe fails in turn' fails_in_turn failslab || exit
 check 'each page allocation of the probe fails in turn' fails_in_turn fail_page_alloc || exit

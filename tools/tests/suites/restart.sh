@@ -9,13 +9,12 @@ causes=('the first boot' 'a reboot' 'a new QEMU')
 after="after ${causes[RNIC_BOOT]}"
 
 has_qps() { [[ $(rnic-ctl list) ]]; }
-is_active() { grep -qs ACTIVE "/sys/class/infiniband/$RNIC_DEV/ports/1/state"; }
 listens() { [[ $(rdma resource show cm_id) == *LISTEN* ]]; }
 has_pinged() { grep -q 'ping data' /tmp/pings; }
 
 # On the same port each time, which a listener left over would still hold.
 start_transfer() {
-	insmod /opt/rnic/rnic.ko && retry 60 is_active || return
+	insmod /opt/rnic/rnic.ko && is_active || return
 	rping -s -P -a "$RNIC_ADDR" &
 	retry 60 listens || return
 	rping -c -a "$RNIC_ADDR" -V -v >/tmp/pings &

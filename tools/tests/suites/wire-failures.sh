@@ -81,7 +81,6 @@ on_server ip link set "$RNIC_NETDEV" down
 barrier down
 ends 'the bystander' 10 $bystander
 on_server ip link set "$RNIC_NETDEV" up
-is_active() { [[ $(rdma link) == *'state ACTIVE'* ]]; }
-check 'the port is active again' retry 20 is_active
+check 'the port is active again' is_active
 pings 'rping after the link is back' "$(peer 0)"
 exit 0
