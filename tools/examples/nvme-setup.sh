@@ -75,10 +75,11 @@ nvme_disconnect() { nvme disconnect --nqn "$NVME_SUBSYSTEM"; }
 # nvme_start_load: writes and verifies the disk's first 2 MiB over and over, in the background.
 nvme_start_load() {
 	nvme_load_folder=$(mktemp -d)
-	fio --name=load --filename="/dev/$NVME_DISK" --direct=1 --ioengine=libaio --iodepth=16 \
-		--rw=randwrite --bs=32k --size=2m --loops=1000000 --thread --verify=crc32c \
-		--verify_fatal=1 --verify_state_save=0 --trigger-file="$nvme_load_folder/stop" \
-		&>"$nvme_load_folder/log" &
+	# Not libaio: a disk that is being removed reads as empty, and fio would verify a stale buffer.
+	fio --name=load --filename="/dev/$NVME_DISK" --direct=1 --ioengine=psync --thread \
+		--numjobs=8 --size=256k --offset_increment=256k --group_reporting --exitall_on_error \
+		--rw=randwrite --bs=32k --loops=1000000 --verify=crc32c --verify_fatal=1 \
+		--verify_state_save=0 --trigger-file="$nvme_load_folder/stop" &>"$nvme_load_folder/log" &
 	nvme_load=$!
 	nvme_await_passes 1
 }

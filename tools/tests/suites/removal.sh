@@ -32,12 +32,13 @@ start_loads() {
 	retry 30 has "$SCRATCH/client" 'rdma-ping-3:' && retry 30 has "$SCRATCH/events" 'async event FD'
 }
 
-# The kernel deletes the controller, so fio ends with an I/O error, and not with a wrong byte.
+# The kernel deletes the controller, so fio ends with an error, and not with a wrong byte. Which
+# error depends on the moment: EIO, ENOSPC once the disk has shrunk, or a failure to open it again.
 nvme_is_let_go() {
 	retry 90 has_ended "$nvme_load" && retry 30 test ! -e "/sys/class/nvme/$NVME_CONTROLLER" || return
 	nvme_stop_load >"$SCRATCH/fio"
 	cat "$SCRATCH/fio"
-	has "$SCRATCH/fio" 'err= 5' && ! has "$SCRATCH/fio" verify &&
+	grep -qE 'err= ?(2|5|6|28) ' "$SCRATCH/fio" && ! has "$SCRATCH/fio" verify &&
 		sentinel /dev/ram0 | cmp - "$SCRATCH/sentinel" && nvme_close_port
 }
 
