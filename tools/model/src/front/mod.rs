@@ -3,6 +3,7 @@
 //! The process around a device: its sockets, its threads, and the way out.
 
 mod control;
+mod hangup;
 mod machine;
 mod pace;
 mod sandbox;
@@ -42,9 +43,9 @@ pub fn serve(config: &Config, socket: &Path, control: Option<&Path>) -> io::Resu
 
     let (exit, outcome) = mpsc::channel();
     let _control = control.map(|(listener, file)| {
-        let machine = machine.clone();
+        let (machine, socket) = (machine.clone(), socket.into());
         spawn("control", &exit, move || {
-            control::serve(&listener, &machine)
+            control::serve(&listener, &machine, &socket)
         });
         file
     });
@@ -60,6 +61,7 @@ pub fn serve(config: &Config, socket: &Path, control: Option<&Path>) -> io::Resu
     let outcome = outcome.recv().map_err(io::Error::other)?;
     // This waits for a write to the flash, and closes connections.
     machine.with(|inner| inner.device.reset());
+    hangup::hang_up(socket);
     outcome
 }
 

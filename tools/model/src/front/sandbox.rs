@@ -21,15 +21,13 @@ const ALWAYS: &[c_long] = &[
     SYS_read, SYS_write, SYS_readv, SYS_writev, SYS_recvfrom, SYS_sendto, SYS_recvmsg, SYS_sendmsg,
     SYS_accept4, SYS_close, SYS_fcntl, SYS_fstat, SYS_newfstatat, SYS_statx, SYS_ppoll,
     SYS_epoll_ctl, SYS_epoll_pwait, #[cfg(target_arch = "x86_64")] SYS_epoll_wait,
-    // Removing the sockets at the end.
+    // Hanging up, and removing the sockets, at the end.
+    SYS_getsockname, SYS_getpeername, SYS_shutdown,
     SYS_unlinkat, #[cfg(target_arch = "x86_64")] SYS_unlink,
 ];
 
 #[rustfmt::skip]
-const NETWORK: &[c_long] = &[
-    SYS_bind, SYS_listen, SYS_connect, SYS_shutdown, SYS_getsockopt, SYS_setsockopt,
-    SYS_getsockname, SYS_getpeername,
-];
+const NETWORK: &[c_long] = &[SYS_bind, SYS_listen, SYS_connect, SYS_getsockopt, SYS_setsockopt];
 
 #[rustfmt::skip]
 const FLASH: &[c_long] = &[

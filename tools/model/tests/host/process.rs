@@ -5,7 +5,7 @@
 use rnic_wr::regs::{self, Health};
 use std::{
     fs,
-    io::{BufRead as _, BufReader, Write as _},
+    io::{BufRead as _, BufReader, Read as _, Write as _},
     os::unix::{fs::PermissionsExt as _, net::UnixStream, process::ExitStatusExt as _},
     path::PathBuf,
     process::{Child, Command, Output, Stdio},
@@ -60,6 +60,11 @@ impl Model {
         command.args(line.split(' ')).output().unwrap()
     }
 
+    fn terminate(&self) {
+        // SAFETY: The process is a child that has not been waited for.
+        unsafe { libc::kill(self.0.id() as i32, libc::SIGTERM) };
+    }
+
     /// The exit code or the signal, and the log.
     fn end(&mut self) -> (Result<i32, i32>, String) {
         let status = until(|| self.0.try_wait().unwrap());
@@ -97,8 +102,7 @@ fn it_serves_one_client_after_another_and_leaves_nothing_behind() {
         let metadata = fs::metadata(folder.path().join(socket)).unwrap();
         assert_eq!(metadata.permissions().mode() & 0o777, 0o600);
     }
-    // SAFETY: The process is a child that has not been waited for.
-    unsafe { libc::kill(model.0.id() as i32, libc::SIGTERM) };
+    model.terminate();
     assert_eq!(model.end(), (Ok(0), String::new()));
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
 }
@@ -115,6 +119,28 @@ fn a_dead_models_sockets_are_replaced_and_a_live_ones_are_not() {
     assert!(first.ctl("kill").status.success());
     assert_eq!(first.end().0, Err(libc::SIGKILL));
     assert_eq!(health(&mut Model::start(&folder).attach()), Health::RESET);
+}
+
+#[test]
+fn requests_left_unread_do_not_turn_its_end_into_a_reset() {
+    // REGION_READ of four bytes: the header, then the offset, the region and the count.
+    let words = [9 << 16, 32, 0, 0, 0, 0, regs::WINDOW_BAR, 4];
+    let request = words.map(u32::to_le_bytes).concat();
+    let kill = |model: &Model| assert!(model.ctl("kill").status.success());
+    for stop in [Model::terminate, kill] {
+        let folder = TempDir::new().unwrap();
+        let mut model = Model::start(&folder);
+        let mut stream = UnixStream::connect(folder.path().join("device")).unwrap();
+        let timeout = Some(Duration::from_secs(60));
+        stream.set_read_timeout(timeout).unwrap();
+        stream.write_all(&request).unwrap();
+        stream.read_exact(&mut [0; 36]).unwrap();
+        // There are more than the socket can hold replies to, so the model stops reading.
+        stream.write_all(&request.repeat(2000)).unwrap();
+        stop(&model);
+        assert_ne!(model.end().0, Ok(1));
+        stream.read_to_end(&mut Vec::new()).unwrap();
+    }
 }
 
 #[test]
