@@ -114,7 +114,8 @@ impl Engine {
     #[inline]
     fn turn(&mut self, id: QpId, allowance: &mut u32) -> Option<Turn> {
         let qp = self.qps.get_mut(id)?;
-        if qp.wait == Wait::Waiting && qp.rq.consumer.pending(&qp.memory.view(&self.dma)) != Ok(0) {
+        // The hint may have been for a receive that is taken already, so this asks for another.
+        if qp.wait == Wait::Waiting && qp.rq.consumer.park(&qp.memory.view(&self.dma)) != Ok(0) {
             self.resume(id);
         }
         let qp = self.qps.get_mut(id)?;

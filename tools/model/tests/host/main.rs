@@ -19,6 +19,7 @@ mod keys;
 mod limits;
 mod net;
 mod pairing;
+mod preemption;
 mod process;
 mod qps;
 mod regions;
