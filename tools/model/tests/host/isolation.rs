@@ -190,3 +190,37 @@ fn a_scribbled_ring_hurts_only_its_owner() {
         verb!(h, ContextDestroy, context_handle = context).unwrap();
     }
 }
+
+/// The rings share their indices: a completion posts a request, and taking hints empties the CQ.
+#[test]
+fn rings_that_feed_each_other_for_ever_hold_up_nobody() {
+    let mut h = Host::new();
+    let bystander = h.connected().0;
+    let page = h.ram.contiguous(PAGE_SIZE).bus(0);
+    let [hints, completions, requests] =
+        [(); 3].map(|()| h.register(h.registration(&[page; 3], 3 * PAGE, MemFlags::RING), &[]));
+    let context = verb!(h, ContextCreate, ring_stag = hints).unwrap();
+    let cq = with!(h.cq_request(16).0, ring_stag = completions);
+    let cq = h.call(cq).unwrap().cq_handle.get();
+    let request = h.qp_request(cq);
+    let starter = h.create_qp(request);
+    let handle = h.call(with!(request, ring_stag = requests)).unwrap();
+    let handle = handle.qp_handle.get();
+    for qp in [starter, Qp { handle, cq }] {
+        h.move_to(qp, QpState::ERROR).unwrap();
+    }
+    let before = h.counter(Counter::COMPLETIONS);
+    h.doorbell(context.context_handle.get(), Hint::Requests);
+    h.post(starter, work(WrType::NOP), &[]);
+    (0..1000).for_each(|_| h.step());
+
+    h.post(bystander, work(WrType::NOP), &[]);
+    let destroy = request!(h, QpDestroy, qp_handle = handle);
+    (0..3).for_each(|_| h.step());
+    assert_eq!(h.activity, rnic_model::Activity::Busy);
+    let ring = &h.queues.cqs[&bystander.cq];
+    assert_eq!(ring.consumer.pending(&ring.region.area), Ok(1));
+    h.call(destroy).unwrap();
+    assert!(h.counter(Counter::COMPLETIONS) > before + 900);
+    h.sleep();
+}

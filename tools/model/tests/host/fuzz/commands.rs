@@ -110,9 +110,16 @@ fn verb(h: &mut Host, known: &mut Handles, dice: &mut Dice) -> Option<()> {
             request.command[..4].copy_from_slice(b"dump");
             send!(= request);
         }
-        Verb::CONTEXT_CREATE => known
-            .contexts
-            .push(send!(ContextCreate, ring_stag = ring).context_handle.get()),
+        Verb::CONTEXT_CREATE => {
+            let handle = send!(ContextCreate, ring_stag = ring).context_handle.get();
+            // Once watched, a hint ring in the arena can keep emptying a CQ that keeps filling a
+            // send queue. That is endless work and no fault, which a test in `isolation` covers.
+            let stag = h.ring_region(HINTS.end()).stag;
+            verb!(h, ContextDestroy, context_handle = handle).unwrap();
+            known.keys.push(stag);
+            let context = verb!(h, ContextCreate, ring_stag = stag).ok()?;
+            known.contexts.push(context.context_handle.get());
+        }
         Verb::CONTEXT_DESTROY => _ = send!(ContextDestroy, context_handle = context),
 
         Verb::PD_ALLOC => {
