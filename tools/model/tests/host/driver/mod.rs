@@ -53,6 +53,8 @@ pub const MODES: RnicFlags = RnicFlags::SRQ_SUPPORTED.union(RnicFlags::PRIV_MODE
 pub const PD: u32 = 1;
 /// With this variable set, each host prints it, and then what its device has executed.
 pub const EXECUTED: &str = "RNIC_EXECUTED";
+/// What [`Host::settle`] panics with.
+pub const STAYS_BUSY: &str = "the device stays busy";
 
 /// The rings that a start gives the adapter.
 pub struct Rings {
@@ -234,7 +236,7 @@ impl Host {
                 return;
             }
         }
-        panic!("the device stays busy");
+        std::panic::panic_any(STAYS_BUSY);
     }
 
     pub fn advance(&mut self, time: Duration) {
@@ -364,7 +366,7 @@ impl Drop for Host {
     }
 }
 
-fn pop<T: Plain>((area, consumer): &mut (Area, Consumer)) -> Option<T> {
+pub fn pop<T: Plain>((area, consumer): &mut (Area, Consumer)) -> Option<T> {
     let entry = consumer.pop(area).unwrap()?;
     consumer.release(area);
     Some(entry)

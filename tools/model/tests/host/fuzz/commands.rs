@@ -7,6 +7,7 @@ use super::{
     Dice,
 };
 use crate::driver::*;
+use std::panic::{catch_unwind, resume_unwind, AssertUnwindSafe};
 
 /// An address that the case adds and removes. It connects only to [`IP`], which stays.
 const SECOND_IP: &str = "2001:db8::1";
@@ -110,16 +111,9 @@ fn verb(h: &mut Host, known: &mut Handles, dice: &mut Dice) -> Option<()> {
             request.command[..4].copy_from_slice(b"dump");
             send!(= request);
         }
-        Verb::CONTEXT_CREATE => {
-            let handle = send!(ContextCreate, ring_stag = ring).context_handle.get();
-            // Once watched, a hint ring in the arena can keep emptying a CQ that keeps filling a
-            // send queue. That is endless work and no fault, which a test in `isolation` covers.
-            let stag = h.ring_region(HINTS.end()).stag;
-            verb!(h, ContextDestroy, context_handle = handle).unwrap();
-            known.keys.push(stag);
-            let context = verb!(h, ContextCreate, ring_stag = stag).ok()?;
-            known.contexts.push(context.context_handle.get());
-        }
+        Verb::CONTEXT_CREATE => known
+            .contexts
+            .push(send!(ContextCreate, ring_stag = ring).context_handle.get()),
         Verb::CONTEXT_DESTROY => _ = send!(ContextDestroy, context_handle = context),
 
         Verb::PD_ALLOC => {
@@ -322,10 +316,37 @@ fn poke(h: &mut Host, dice: &mut Dice) {
     h.step();
 }
 
+/// Rings that share a page can post to each other for ever. That is no hang as long as requests are
+/// completed and commands answered.
+fn assert_still_serves(h: &mut Host) {
+    while pop::<Header>(&mut h.rings.replies).is_some() {}
+    let [before, after] = [(); 2].map(|()| {
+        let request = h.submit(Verb::RNIC_STATS, request!(h, RnicStats).as_bytes());
+        (0..10).for_each(|_| h.step());
+        let stats: <RnicStats as Command>::Reply = h.reply(request).unwrap();
+        stats.counters[usize::from(Counter::COMPLETIONS.get())].get()
+    });
+    assert!(after > before, "the device is busy with nothing");
+}
+
 pub fn case(dice: &mut Dice) -> u64 {
     let modes = MODES | RnicFlags::new(dice.within(0..256) as u16);
     let mut world = World::new(Host::with(&Config::new(MAC), modes), dice);
     world.orderly = false;
+    let inputs = catch_unwind(AssertUnwindSafe(|| play(&mut world, dice)));
+    let inputs = inputs.unwrap_or_else(|panic| {
+        if panic.downcast_ref() != Some(&STAYS_BUSY) {
+            resume_unwind(panic);
+        }
+        assert_still_serves(&mut world.host);
+        0
+    });
+    world.host.bring_up(MODES);
+    world.assert_margins();
+    inputs
+}
+
+fn play(world: &mut World, dice: &mut Dice) -> u64 {
     let h = &mut world.host;
     let Queues {
         cqs,
@@ -374,7 +395,5 @@ pub fn case(dice: &mut Dice) -> u64 {
         close(&mut world.host, &known);
     }
     (0..20).for_each(|_| poke(&mut world.host, dice));
-    world.host.bring_up(MODES);
-    world.assert_margins();
     u64::from(steps) + 20
 }
