@@ -33,12 +33,12 @@ start_loads() {
 }
 
 # The kernel deletes the controller, so fio ends with an error, and not with a wrong byte. Which
-# error depends on the moment: EIO, ENOSPC once the disk has shrunk, or a failure to open it again.
+# error depends on the moment: EIO, or ENOSPC once the disk has shrunk.
 nvme_is_let_go() {
 	retry 90 has_ended "$nvme_load" && retry 30 test ! -e "/sys/class/nvme/$NVME_CONTROLLER" || return
 	nvme_stop_load >"$SCRATCH/fio"
 	cat "$SCRATCH/fio"
-	grep -qE 'err= ?(2|5|6|28) ' "$SCRATCH/fio" && ! has "$SCRATCH/fio" verify &&
+	grep -qE 'err= ?(5|28) ' "$SCRATCH/fio" && ! has "$SCRATCH/fio" verify &&
 		sentinel /dev/ram0 | cmp - "$SCRATCH/sentinel" && nvme_close_port
 }
 

@@ -2,12 +2,11 @@
 
 //! The control socket.
 
-use super::{hangup::hang_up, machine::Machine};
+use super::machine::Machine;
 use rnic_model::control::Command;
 use std::{
     io::{self, BufRead as _, BufReader, Read as _, Write as _},
     os::unix::net::{UnixListener, UnixStream},
-    path::Path,
     sync::Arc,
     thread,
 };
@@ -15,13 +14,8 @@ use std::{
 const MAX_CLIENTS: usize = 16;
 const MAX_LINE: usize = 256;
 
-/// Gives each client a thread, so that one that does not read holds up no other. `device` is the
-/// socket for QEMU.
-pub fn serve(
-    listener: &UnixListener,
-    machine: &Arc<Machine>,
-    device: &Arc<Path>,
-) -> io::Result<()> {
+/// Gives each client a thread, so that one that does not read holds up no other.
+pub fn serve(listener: &UnixListener, machine: &Arc<Machine>) -> io::Result<()> {
     let mut clients: Vec<thread::JoinHandle<_>> = Vec::new();
     loop {
         let Ok((mut stream, _)) = listener.accept() else {
@@ -34,12 +28,12 @@ pub fn serve(
             let _ = writeln!(stream, "error: there are {MAX_CLIENTS} clients already");
             continue;
         }
-        let (machine, device) = (machine.clone(), device.clone());
-        clients.extend(thread::Builder::new().spawn(move || converse(&stream, &machine, &device)));
+        let machine = machine.clone();
+        clients.extend(thread::Builder::new().spawn(move || converse(&stream, &machine)));
     }
 }
 
-fn converse(mut stream: &UnixStream, machine: &Machine, device: &Path) -> io::Result<()> {
+fn converse(mut stream: &UnixStream, machine: &Machine) -> io::Result<()> {
     let mut reader = BufReader::new(stream);
     loop {
         let mut bytes = Vec::new();
@@ -62,12 +56,8 @@ fn converse(mut stream: &UnixStream, machine: &Machine, device: &Path) -> io::Re
         if command == Ok(Command::Kill) {
             eprintln!("rnic-model: killed on request");
             let _ = stream.write_all(format!("{tag}ok\n").as_bytes());
-            // Under the lock, so that the device gets no chance to tidy up.
-            machine.with(|_| {
-                hang_up(device);
-                // SAFETY: This only ends the process.
-                unsafe { libc::raise(libc::SIGKILL) }
-            });
+            // SAFETY: This only ends the process.
+            unsafe { libc::raise(libc::SIGKILL) };
         }
         let answer = match command.and_then(|own| machine.with(|inner| inner.device.control(own))) {
             Ok(text) => format!("{text}{tag}ok\n"),

@@ -9,6 +9,7 @@ mod pace;
 mod sandbox;
 mod vfio;
 
+use hangup::Keeper;
 use machine::Machine;
 use rnic_model::{Config, Device};
 use signal_hook::{
@@ -25,6 +26,7 @@ use std::{
     path::Path,
     sync::{mpsc, Arc},
     thread,
+    time::Duration,
 };
 
 /// Where a thread says that the process is to end, and how.
@@ -32,20 +34,24 @@ type Exit = mpsc::Sender<io::Result<()>>;
 
 /// Serves until a signal asks it to stop, or something fails for good.
 pub fn serve(config: &Config, socket: &Path, control: Option<&Path>) -> io::Result<()> {
+    // SAFETY: This is still the only thread.
+    let keeper = unsafe { Keeper::start(socket) }
+        .inspect_err(|error| tracing::warn!("killing the model may abort QEMU: {error}"))
+        .ok();
     let machine = Arc::new(Machine::new(Device::new(config)?)?);
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     let control = control.map(listen).transpose()?;
     let (listener, _socket) = listen(socket)?;
-    if let Err(error) = sandbox::enter(config) {
+    if let Err(error) = sandbox::enter(config, keeper.as_ref().map(Keeper::pid)) {
         tracing::warn!("running without a system call filter: {error}");
     }
     tracing::info!("listening on {}", socket.display());
 
     let (exit, outcome) = mpsc::channel();
     let _control = control.map(|(listener, file)| {
-        let (machine, socket) = (machine.clone(), socket.into());
+        let machine = machine.clone();
         spawn("control", &exit, move || {
-            control::serve(&listener, &machine, &socket)
+            control::serve(&listener, &machine)
         });
         file
     });
@@ -86,12 +92,20 @@ impl Drop for SocketFile<'_> {
     }
 }
 
+/// A killed model's keeper holds its sockets for a moment longer, so this tries for a second.
+fn is_abandoned(socket: &Path) -> bool {
+    let refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
+    [0, 10, 90, 900].into_iter().any(|pause| {
+        thread::sleep(Duration::from_millis(pause));
+        UnixStream::connect(socket).is_err_and(refused)
+    })
+}
+
 /// Makes a socket for this user alone. It replaces one that a dead process has left, but nothing
 /// else. No other thread may be running.
 fn listen(path: &Path) -> io::Result<(UnixListener, SocketFile<'_>)> {
     let is_socket = fs::symlink_metadata(path).is_ok_and(|own| own.file_type().is_socket());
-    let refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
-    if is_socket && UnixStream::connect(path).is_err_and(refused) {
+    if is_socket && is_abandoned(path) {
         let _ = fs::remove_file(path);
     }
     // SAFETY: `umask` only sets a number.

@@ -45,7 +45,7 @@ fn when(argument: u8, mask: c_int, values: &[u64]) -> Result<Vec<SeccompRule>, B
     values.iter().map(rule).collect()
 }
 
-fn filter(config: &Config) -> Result<BpfProgram, Box<dyn Error>> {
+fn filter(config: &Config, child: Option<pid_t>) -> Result<BpfProgram, Box<dyn Error>> {
     let mut rules = BTreeMap::from([
         (SYS_mmap, when(2, PROT_EXEC, &[0])?),
         (SYS_mprotect, when(2, PROT_EXEC, &[0])?),
@@ -56,6 +56,11 @@ fn filter(config: &Config) -> Result<BpfProgram, Box<dyn Error>> {
         ),
         (SYS_tgkill, when(0, !0, &[std::process::id().into()])?),
     ]);
+    if let Some(child) = child {
+        for call in [SYS_kill, SYS_wait4] {
+            rules.insert(call, when(0, !0, &[child as u64])?);
+        }
+    }
     let mut allow = |calls: &[c_long]| rules.extend(calls.iter().map(|call| (*call, Vec::new())));
     allow(ALWAYS);
     if config.flash.is_some() {
@@ -75,9 +80,10 @@ fn filter(config: &Config) -> Result<BpfProgram, Box<dyn Error>> {
     Ok(SeccompFilter::new(rules, refusal, SeccompAction::Allow, architecture)?.try_into()?)
 }
 
-/// Confines this thread and those that it starts, and sets no-new-privileges.
-pub fn enter(config: &Config) -> Result<(), Box<dyn Error>> {
-    Ok(seccompiler::apply_filter(&filter(config)?)?)
+/// Confines this thread and those that it starts, and sets no-new-privileges. They can still end
+/// `child`.
+pub fn enter(config: &Config, child: Option<pid_t>) -> Result<(), Box<dyn Error>> {
+    Ok(seccompiler::apply_filter(&filter(config, child)?)?)
 }
 
 #[cfg(test)]
@@ -91,7 +97,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let path = file.path().to_owned();
         let confined = thread::spawn(move || {
-            enter(&config).unwrap();
+            enter(&config, None).unwrap();
             [
                 File::open(path).is_ok(),
                 TcpListener::bind("127.0.0.1:0").is_ok(),

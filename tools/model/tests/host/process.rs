@@ -60,9 +60,15 @@ impl Model {
         command.args(line.split(' ')).output().unwrap()
     }
 
-    fn terminate(&self) {
+    fn signal(&self, signal: i32) {
         // SAFETY: The process is a child that has not been waited for.
-        unsafe { libc::kill(self.0.id() as i32, libc::SIGTERM) };
+        unsafe { libc::kill(self.0.id() as i32, signal) };
+    }
+
+    /// The folder in `/proc` of the process that hangs up for it.
+    fn keeper(&self) -> PathBuf {
+        let children = format!("/proc/{0}/task/{0}/children", self.0.id());
+        PathBuf::from("/proc").join(fs::read_to_string(children).unwrap().trim())
     }
 
     /// The exit code or the signal, and the log.
@@ -96,14 +102,20 @@ fn it_serves_one_client_after_another_and_leaves_nothing_behind() {
         assert!(model.ctl("fatal").status.success());
         assert_eq!(health(&mut client), Health::FAILED);
     }
-    let status = fs::read_to_string(format!("/proc/{}/status", model.0.id())).unwrap();
-    assert!(status.contains("NoNewPrivs:\t1") && status.contains("Seccomp:\t2"));
+    let keeper = model.keeper();
+    for process in [&format!("/proc/{}", model.0.id()).into(), &keeper] {
+        until(|| {
+            let status = fs::read_to_string(process.join("status")).unwrap();
+            (status.contains("NoNewPrivs:\t1") && status.contains("Seccomp:\t2")).then_some(())
+        });
+    }
     for socket in ["device", "control"] {
         let metadata = fs::metadata(folder.path().join(socket)).unwrap();
         assert_eq!(metadata.permissions().mode() & 0o777, 0o600);
     }
-    model.terminate();
+    model.signal(libc::SIGTERM);
     assert_eq!(model.end(), (Ok(0), String::new()));
+    assert!(!keeper.exists());
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
 }
 
@@ -126,8 +138,7 @@ fn requests_left_unread_do_not_turn_its_end_into_a_reset() {
     // REGION_READ of four bytes: the header, then the offset, the region and the count.
     let words = [9 << 16, 32, 0, 0, 0, 0, regs::WINDOW_BAR, 4];
     let request = words.map(u32::to_le_bytes).concat();
-    let kill = |model: &Model| assert!(model.ctl("kill").status.success());
-    for stop in [Model::terminate, kill] {
+    for signal in [libc::SIGTERM, libc::SIGKILL] {
         let folder = TempDir::new().unwrap();
         let mut model = Model::start(&folder);
         let mut stream = UnixStream::connect(folder.path().join("device")).unwrap();
@@ -137,7 +148,7 @@ fn requests_left_unread_do_not_turn_its_end_into_a_reset() {
         stream.read_exact(&mut [0; 36]).unwrap();
         // There are more than the socket can hold replies to, so the model stops reading.
         stream.write_all(&request.repeat(2000)).unwrap();
-        stop(&model);
+        model.signal(signal);
         assert_ne!(model.end().0, Ok(1));
         stream.read_to_end(&mut Vec::new()).unwrap();
     }
