@@ -136,6 +136,8 @@ impl Adapter {
             return Err(Halt::Term);
         }
         busy |= replied | self.engine.run();
+        // The network costs a system call, for which local completions need not wait.
+        self.engine.publish_completions();
         busy |= self.pass_orders();
         busy |= self.net.poll(&mut self.engine, now);
         busy |= self.pass_orders();

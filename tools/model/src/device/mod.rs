@@ -252,6 +252,11 @@ impl Device {
         self.adapter.net.fd().filter(|_| self.is_running())
     }
 
+    /// Whether any QP has a TCP connection.
+    pub fn has_peers(&self) -> bool {
+        self.adapter.net.connections() > 0
+    }
+
     /// What has been carried out since the device was made.
     pub fn executed(&self) -> &Executed {
         &self.adapter.engine.executed

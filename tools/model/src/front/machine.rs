@@ -3,6 +3,10 @@
 //! The device with a clock, interrupt lines, and the loop that steps it.
 
 use super::pace::{Pace, Wait};
+use nix::{
+    sched::{sched_getaffinity, sched_getcpu, sched_setaffinity},
+    unistd::Pid,
+};
 use rnic_model::{Activity, Device};
 use rnic_wr::regs::{Health, MSIX_VECTORS};
 use std::{
@@ -25,6 +29,8 @@ pub struct Inner {
     pub vectors: [Option<File>; MSIX_VECTORS],
     /// The engine's thread has to be woken.
     asleep: bool,
+    /// A completion vector has been raised since the engine's thread last looked.
+    notified: bool,
 }
 
 impl Inner {
@@ -36,6 +42,7 @@ impl Inner {
 
     fn interrupt(&mut self) {
         let mut raised = self.device.take_interrupts();
+        self.notified |= raised > 1;
         while raised != 0 {
             if let Some(vector) = &mut self.vectors[raised.trailing_zeros() as usize] {
                 // It fails only when the count is full, and then an interrupt is pending.
@@ -62,6 +69,7 @@ impl Machine {
                 device,
                 vectors: std::array::from_fn(|_| None),
                 asleep: false,
+                notified: false,
             }),
             contenders: AtomicUsize::new(0),
             wake: EventFd::new(EFD_NONBLOCK | EFD_CLOEXEC)?,
@@ -101,18 +109,25 @@ impl Machine {
             let mut inner = self.lock();
             let activity = inner.step();
             let net = inner.device.net_fd().map(|fd| fd.as_raw_fd());
+            let peers = inner.device.has_peers();
+            let notified = std::mem::take(&mut inner.notified);
             inner.asleep = matches!(activity, Activity::Asleep(_));
             drop(inner);
 
             let now = Instant::now();
+            if notified {
+                pace.interrupted(now);
+            }
             match activity {
                 Activity::Busy => pace.worked(now),
-                Activity::Polling => match pace.idle(now) {
+                Activity::Polling => match pace.idle(now, peers) {
                     Wait::Spin => std::hint::spin_loop(),
                     Wait::Yield => {
                         thread::yield_now();
                         pace.yielded(now, Instant::now());
                     }
+                    // It fails where there is no other core.
+                    Wait::Move => _ = change_core(),
                     Wait::Nap(length) => self.sleep(net, Some(length))?,
                 },
                 Activity::Asleep(until) => {
@@ -145,5 +160,35 @@ impl Machine {
             self.wake.read()?;
         }
         Ok(())
+    }
+}
+
+/// Moves this thread to another of the cores that it may use, without tying it there.
+fn change_core() -> nix::Result<()> {
+    let this = Pid::from_raw(0);
+    let allowed = sched_getaffinity(this)?;
+    let mut others = allowed;
+    others.unset(sched_getcpu()?)?;
+    sched_setaffinity(this, &others)?;
+    sched_setaffinity(this, &allowed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::front::sandbox;
+
+    #[test]
+    fn a_confined_thread_changes_core_and_keeps_its_choice_of_cores() {
+        let confined = thread::spawn(|| {
+            let cores = || sched_getaffinity(Pid::from_raw(0)).unwrap();
+            let before = cores();
+            let count = (0..nix::sched::CpuSet::count()).filter(|&n| before.is_set(n) == Ok(true));
+            let several = count.count() > 1;
+            sandbox::enter(&rnic_model::Config::new([2; 6]), None).unwrap();
+            assert_eq!(change_core().is_ok(), several);
+            assert_eq!(cores(), before);
+        });
+        confined.join().unwrap();
     }
 }

@@ -21,12 +21,20 @@ const MISSES: u32 = 8;
 const LONG_NAP: Duration = Duration::from_micros(30);
 /// Naps grow to this, since each one that ends takes the core from the guest for a moment.
 const LONGEST_NAP: Duration = Duration::from_micros(80);
+/// A change of core costs as much as a few naps, so one that did not help is not repeated sooner.
+const SETTLE: Duration = Duration::from_millis(2);
+/// For this long after a completion interrupt the guest is taken to wait for those, not to poll.
+const INTERRUPTS: Duration = Duration::from_millis(5);
+/// Such a guest needs the time more than it needs a quick answer, so naps may grow to this.
+const LONGEST_DOZE: Duration = Duration::from_micros(250);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
     Spin,
     Yield,
     Nap(Duration),
+    /// Go on polling on another core.
+    Move,
 }
 
 pub struct Pace {
@@ -35,6 +43,10 @@ pub struct Pace {
     /// The latest wait since the last work.
     waited: Option<Wait>,
     misses: u32,
+    settled_at: Instant,
+    interrupts_until: Instant,
+    /// The length of naps while the guest waits for interrupts.
+    doze: Duration,
 }
 
 impl Pace {
@@ -44,6 +56,9 @@ impl Pace {
             crowded_until: now,
             waited: None,
             misses: 0,
+            settled_at: now,
+            interrupts_until: now,
+            doze: SHORT_NAP,
         }
     }
 
@@ -53,13 +68,33 @@ impl Pace {
         match self.waited.take() {
             Some(Wait::Spin) => self.misses = 0,
             Some(Wait::Nap(_)) => self.misses = self.misses.saturating_add(1),
-            Some(Wait::Yield) | None => {}
+            Some(Wait::Yield | Wait::Move) | None => {}
         }
     }
 
-    /// What to do after a step that found none.
-    pub fn idle(&mut self, now: Instant) -> Wait {
+    /// Notes that a completion vector was raised.
+    pub fn interrupted(&mut self, now: Instant) {
+        self.interrupts_until = now + INTERRUPTS;
+    }
+
+    /// What to do after a step that found no work. With `peers`, other cores may be theirs, and
+    /// moving there would only hold them up.
+    pub fn idle(&mut self, now: Instant, peers: bool) -> Wait {
         let wait = match self.waited {
+            last if now < self.crowded_until.min(self.interrupts_until) => {
+                // This settles where one nap in four finds nothing.
+                let next = match last {
+                    Some(Wait::Nap(_)) => self.doze * 3 / 2,
+                    _ => self.doze * 7 / 8,
+                };
+                self.doze = next.clamp(SHORT_NAP, LONGEST_DOZE);
+                self.misses = 0;
+                Wait::Nap(self.doze)
+            }
+            None if self.misses >= MISSES && !peers && now >= self.settled_at => {
+                (self.misses, self.settled_at) = (0, now + SETTLE);
+                Wait::Move
+            }
             _ if now < self.worked + SPIN => Wait::Spin,
             _ if now >= self.crowded_until => Wait::Yield,
             Some(Wait::Nap(last)) => Wait::Nap((last * 3 / 2).min(LONGEST_NAP)),
@@ -98,33 +133,64 @@ mod tests {
     fn with_a_core_of_its_own_it_never_naps() {
         let start = Instant::now();
         let mut pace = Pace::new(start);
-        assert_eq!(pace.idle(start), Wait::Spin);
-        assert_eq!(pace.idle(start + SPIN), Wait::Yield);
+        assert_eq!(pace.idle(start, false), Wait::Spin);
+        assert_eq!(pace.idle(start + SPIN, false), Wait::Yield);
         pace.yielded(start + SPIN, start + 2 * SPIN);
-        assert_eq!(pace.idle(start + 2 * SPIN), Wait::Yield);
+        assert_eq!(pace.idle(start + 2 * SPIN, false), Wait::Yield);
     }
 
     #[test]
     fn naps_grow_to_a_bound_and_end_with_the_crowd() {
         let (mut pace, now) = crowded();
-        let naps: Vec<_> = (0..10).map(|_| pace.idle(now)).collect();
+        let naps: Vec<_> = (0..10).map(|_| pace.idle(now, false)).collect();
         assert_eq!(naps[..2], [SHORT_NAP, SHORT_NAP * 3 / 2].map(Wait::Nap));
         assert_eq!(naps[9], Wait::Nap(LONGEST_NAP));
-        assert_eq!(pace.idle(now + CROWDED), Wait::Yield);
+        assert_eq!(pace.idle(now + CROWDED, false), Wait::Yield);
+    }
+
+    /// Work comes only during naps, until the pace concludes that it shares the guest's core.
+    fn miss(pace: &mut Pace, now: &mut Instant) {
+        for _ in 0..MISSES {
+            assert_eq!(pace.idle(*now, false), Wait::Nap(SHORT_NAP));
+            pace.worked(*now);
+            *now += SPIN;
+        }
     }
 
     #[test]
-    fn naps_start_long_until_spinning_finds_work_again() {
+    fn it_leaves_the_guests_core_but_not_twice_in_a_row() {
         let (mut pace, mut now) = crowded();
-        for _ in 0..MISSES {
-            assert_eq!(pace.idle(now), Wait::Nap(SHORT_NAP));
+        miss(&mut pace, &mut now);
+        assert_eq!(pace.idle(now, false), Wait::Move);
+        miss(&mut pace, &mut now);
+        assert_eq!(pace.idle(now, false), Wait::Nap(LONG_NAP));
+        pace.worked(now);
+        assert_eq!(pace.idle(now + SETTLE, false), Wait::Move);
+    }
+
+    #[test]
+    fn among_interrupts_naps_follow_the_guests_speed() {
+        let (mut pace, now) = crowded();
+        pace.interrupted(now);
+        let slow = (0..10).map(|_| pace.idle(now, false)).last();
+        assert_eq!(slow, Some(Wait::Nap(LONGEST_DOZE)));
+        let fast = (0..30).fold(None, |_, _| {
             pace.worked(now);
-            now += SPIN;
-        }
-        assert_eq!(pace.idle(now), Wait::Nap(LONG_NAP));
+            Some(pace.idle(now, false))
+        });
+        assert_eq!(fast, Some(Wait::Nap(SHORT_NAP)));
+        pace.interrupted(now + CROWDED);
+        assert_eq!(pace.idle(now + CROWDED, false), Wait::Yield);
+    }
+
+    #[test]
+    fn with_peers_naps_start_long_until_spinning_finds_work_again() {
+        let (mut pace, mut now) = crowded();
+        miss(&mut pace, &mut now);
+        assert_eq!(pace.idle(now, true), Wait::Nap(LONG_NAP));
         pace.worked(now);
-        assert_eq!(pace.idle(now), Wait::Spin);
+        assert_eq!(pace.idle(now, true), Wait::Spin);
         pace.worked(now);
-        assert_eq!(pace.idle(now + SPIN), Wait::Nap(SHORT_NAP));
+        assert_eq!(pace.idle(now + SPIN, true), Wait::Nap(SHORT_NAP));
     }
 }

@@ -16,7 +16,7 @@ const ALWAYS: &[c_long] = &[
     SYS_brk, SYS_munmap, SYS_mremap, SYS_madvise, SYS_futex, SYS_sched_yield, SYS_set_robust_list,
     SYS_rseq, SYS_sched_getaffinity, SYS_exit, SYS_exit_group, SYS_getpid, SYS_gettid,
     SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sigaltstack, SYS_restart_syscall,
-    SYS_clock_gettime, SYS_clock_nanosleep, SYS_getrandom,
+    SYS_clock_gettime, SYS_clock_nanosleep, SYS_getrandom, SYS_getcpu,
     // Descriptors that are open, or that QEMU passes.
     SYS_read, SYS_write, SYS_readv, SYS_writev, SYS_recvfrom, SYS_sendto, SYS_recvmsg, SYS_sendmsg,
     SYS_accept4, SYS_close, SYS_fcntl, SYS_fstat, SYS_newfstatat, SYS_statx, SYS_ppoll,
@@ -54,6 +54,7 @@ fn filter(config: &Config, child: Option<pid_t>) -> Result<BpfProgram, Box<dyn E
             SYS_prctl,
             when(0, !0, &[PR_SET_NAME as u64, PR_SET_TIMERSLACK as u64])?,
         ),
+        (SYS_sched_setaffinity, when(0, !0, &[0])?),
         (SYS_tgkill, when(0, !0, &[std::process::id().into()])?),
     ]);
     if let Some(child) = child {
