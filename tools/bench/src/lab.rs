@@ -27,6 +27,7 @@ pub struct Conditions {
     pub accelerator: String,
     pub processor: String,
     pub cores: usize,
+    pub nice: u8,
     pub repetitions: u8,
 }
 
@@ -35,14 +36,16 @@ pub type Results<'a> = HashMap<(&'a str, String), f64>;
 
 pub struct Lab {
     share: PathBuf,
+    nice: u8,
     accelerator: Option<String>,
 }
 
 impl Lab {
     /// `share` is made anew for each run.
-    pub fn new(share: PathBuf) -> Self {
+    pub fn new(share: PathBuf, nice: u8) -> Self {
         Self {
             share,
+            nice,
             accelerator: None,
         }
     }
@@ -52,6 +55,7 @@ impl Lab {
             accelerator: self.accelerator.as_deref().unwrap_or("none").to_uppercase(),
             processor: host::processor(),
             cores: thread::available_parallelism().map_or(1, usize::from),
+            nice: self.nice,
             repetitions,
         }
     }
@@ -80,6 +84,7 @@ impl Lab {
             .args(["run", "--timeout=900", "--nodes"])
             .arg(vec![kind.name(); guests].join(","))
             .args(options)
+            .arg(format!("--nice={}", self.nice))
             .arg("--share")
             .arg(&self.share)
             .args(["--", "bash", "/opt/rnic/src/tools/bench/guest.sh"])

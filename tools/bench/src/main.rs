@@ -37,6 +37,10 @@ struct Options {
     /// Measure each row once
     #[arg(long, conflicts_with = "repetitions")]
     quick: bool,
+    /// How far below the model's priority, and this program's, every device's guests run
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    #[arg(value_parser = value_parser!(u8).range(..=19))]
+    nice: u8,
     /// Where to put results.json and the charts [default: tools/target/bench]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -93,7 +97,10 @@ fn main() -> Result<()> {
     let in_out = || format!("--out: {}", out.display());
     fs::create_dir_all(&out).with_context(in_out)?;
 
-    let mut lab = Lab::new(out.join(format!("share.{}", std::process::id())));
+    let mut lab = Lab::new(
+        out.join(format!("share.{}", std::process::id())),
+        options.nice,
+    );
     let mut samples = Samples::default();
     let rounds = if options.quick {
         1

@@ -60,8 +60,8 @@ fn verdicts(row: &Row, samples: &Samples) -> String {
 impl Conditions {
     pub fn caption(&self) -> String {
         format!(
-            "{} on {} cores of {}; medians of {}",
-            self.accelerator, self.cores, self.processor, self.repetitions
+            "{} on {} cores of {}; guests at nice {}; medians of {}",
+            self.accelerator, self.cores, self.processor, self.nice, self.repetitions
         )
     }
 }
@@ -130,6 +130,7 @@ pub fn json(rows: &[Row], samples: &Samples, conditions: &Conditions) -> Value {
         "accelerator": conditions.accelerator,
         "processor": conditions.processor,
         "cores": conditions.cores,
+        "nice": conditions.nice,
         "repetitions": conditions.repetitions,
         "rows": rows.iter().map(|row| row_json(row, samples)).collect::<Value>(),
     })

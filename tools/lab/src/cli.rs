@@ -100,6 +100,10 @@ pub struct Lab {
     #[arg(long, value_name = "MIB", default_value_t = 1024)]
     #[arg(value_parser = value_parser!(u32).range(256..))]
     pub memory: u32,
+    /// Lower QEMU's priority by this much, so that the models get a core whenever they have work
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    #[arg(value_parser = value_parser!(u8).range(..=19))]
+    pub nice: u8,
     /// One more argument for each rnic-model; may be repeated
     #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
     pub model_arg: Vec<OsString>,

@@ -25,6 +25,7 @@ use crate::{
     say,
 };
 
+const QEMU: &str = "qemu-system-x86_64";
 /// Most of these save time, or keep a busy host from upsetting the guest's clock.
 const KERNEL_OPTIONS: &str = "console=ttyS0 printk.devkmsg=on mitigations=off \
     no_timer_check tsc=reliable cryptomgr.notests rcupdate.rcu_expedited=1";
@@ -52,7 +53,7 @@ impl Accel {
         let entry = cache.entry("kvm", &[&host], |folder| {
             say!("trying KVM");
             // Without a disk the kernel boots, panics, and so ends QEMU.
-            let mut trial = machine(root, Self::Kvm, 2, 256, "panic=-1");
+            let mut trial = machine(root.command(QEMU), Self::Kvm, 2, 256, "panic=-1");
             trial.arg("-no-reboot");
             trial.stdin(Stdio::null()).stderr(Stdio::null());
             let mut qemu = Daemon::start(&mut trial)?;
@@ -99,10 +100,9 @@ fn tsc_khz() -> u128 {
     u128::from(last.wrapping_sub(first)) * 1_000_000 / (end - start).as_nanos()
 }
 
-/// A machine with a kernel and no devices.
-fn machine(root: &Root, accel: Accel, cpus: u8, memory: u32, options: &str) -> Command {
+/// Gives `qemu` a machine with a kernel and no devices.
+fn machine(mut qemu: Command, accel: Accel, cpus: u8, memory: u32, options: &str) -> Command {
     let board = "q35,memory-backend=ram,smm=off,sata=off,smbus=off,i8042=off,vmport=off";
-    let mut qemu = root.command("qemu-system-x86_64");
     qemu.args(["-nodefaults", "-no-user-config", "-display", "none"])
         .args([
             "-machine",
@@ -137,7 +137,9 @@ pub fn guest(root: &Root, lab: &Lab, accel: Accel, node: Node, terminal: bool) -
         // Red zones turn off the slab's per-CPU arrays, whose stale pointers hide leaks.
         options += " slab_debug=Z";
     }
-    let mut qemu = machine(root, accel, cpus, lab.memory, &options);
+    let mut qemu = root.command("nice");
+    qemu.args(["-n", &lab.nice.to_string(), QEMU]);
+    let mut qemu = machine(qemu, accel, cpus, lab.memory, &options);
     qemu.args(["-initrd", &format!("{BOOT}/initramfs")])
         .args([
             "-chardev",

@@ -35,6 +35,8 @@ start_lab() {
 	retry 600 settled && has_qemu
 }
 
+id_of() { awk -v name="$1" '$2 == name { print $1 }' <<<"$processes"; }
+
 all_gone() {
 	local id
 	while read -r id _; do
@@ -44,7 +46,9 @@ all_gone() {
 
 interrupt() {
 	mkdir "$SCRATCH/a, b"
-	start_lab --control "$SCRATCH/a, b" || return
+	start_lab --control "$SCRATCH/a, b" --nice 1 || return
+	niceness() { cut -d ' ' -f 19 "/proc/$(id_of "$1")/stat"; }
+	(($(niceness qemu-system-x86) == $(niceness rnic-model) + 1)) || return
 	"${program%/debug/*}/release/rnic-ctl" --socket "$SCRATCH/a, b/node0" counters || return
 	kill -INT "$started"
 	ends_with 130 wait "$started" && retry 20 all_gone && ! grep rnic-lab/mnt /proc/self/mounts
@@ -52,7 +56,7 @@ interrupt() {
 
 kill_model() {
 	start_lab || return
-	kill -KILL "$(awk '$2 == "rnic-model" { print $1 }' <<<"$processes")"
+	kill -KILL "$(id_of rnic-model)"
 	ends_with 125 wait "$started"
 }
 
@@ -126,7 +130,7 @@ bad_machines() {
 		--qemu-arg={-object,'memory-backend-ram,id=private,size=1G',-machine,memory-backend=private} \
 		-- true
 	check_output "a model's death" 'the model ended \(signal: 9' kill_model
-	check 'the host reaches a model, and nothing is left after Ctrl-C' interrupt
+	check '--control and --nice take effect, and nothing is left after Ctrl-C' interrupt
 }
 
 bad_commands() {
