@@ -7,6 +7,8 @@
 
 # shellcheck source=tools/tests/programs/pair.sh
 source /opt/rnic/src/tools/tests/programs/pair.sh
+# shellcheck source=tools/examples/nvme-setup.sh
+source /opt/rnic/src/tools/examples/nvme-setup.sh
 SERVER_NODE=$((NODES - 1))
 
 # measure PROGRAM OPTION...: prints the row of perftest's report, on the client's node.
@@ -28,15 +30,27 @@ latency() {
 		awk '{ print "median_us", $5; print "p99_us", $8 }'
 }
 
-# nvme_load PATTERN BLOCK-SIZE
+# nvme_load PATTERN BLOCK-SIZE [OPTION...]. The options are those of `nvme connect`.
 nvme_load() {
-	# shellcheck source=tools/examples/nvme-setup.sh
-	source /opt/rnic/src/tools/examples/nvme-setup.sh
-	[[ -e $nvmet/ports/1 ]] || { nvme_export "$RNIC_ADDR" && nvme_connect "$RNIC_ADDR"; } >/dev/null
-	nvme_find_disk || return
+	[[ -e $nvmet/ports/1 ]] || nvme_export "$RNIC_ADDR"
+	nvme_connect "$RNIC_ADDR" "${@:3}" >/dev/null || return
 	fio --name=bench --filename="/dev/$NVME_DISK" --direct=1 --ioengine=libaio --iodepth=16 \
 		--rw="$1" --bs="$2" --time_based --runtime=3 --ramp_time=1 --thread --minimal |
 		awk -F ';' '$5 == "0" { print "iops", $8 + $49; print "mib_per_s", ($7 + $48) / 1024 }'
+	nvme_disconnect >/dev/null
+}
+
+# The same with the kernel's loop transport, which calls the target directly and copies nothing.
+nvme_loop() {
+	local port=$nvmet/ports/2
+	[[ -e $nvmet/ports/1 ]] || nvme_export "$RNIC_ADDR"
+	if [[ ! -e $port ]]; then
+		modprobe nvme-loop && mkdir "$port" || return
+		echo loop >"$port/addr_trtype"
+		echo "$RNIC_ADDR" >"$port/addr_traddr"
+		ln -s "$nvmet/subsystems/$NVME_SUBSYSTEM" "$port/subsystems"
+	fi
+	nvme_load "$@" --transport loop
 }
 
 # Keeps every CPU busy, as a polling program does, while the host measures its own limits.

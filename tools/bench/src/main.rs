@@ -136,9 +136,9 @@ mod tests {
 
     #[test]
     fn rows_are_chosen_by_prefix() {
-        let chosen = select(rows::all(), &["nvme".into()]).unwrap();
+        let chosen = select(rows::all(), &["nvme-r".into()]).unwrap();
         let names: Vec<_> = chosen.iter().map(|row| &row.name).collect();
-        assert_eq!(names, ["nvme-read", "nvme-write"]);
+        assert_eq!(names, ["nvme-read", "nvme-read-loop"]);
         assert!(select(rows::all(), &["nvme".into(), "nope".into()]).is_err());
     }
 }

@@ -106,6 +106,7 @@ impl Row {
 type Quantity = (&'static str, &'static str);
 
 const BANDWIDTH: Quantity = ("mib_per_s", "MiB/s");
+const IOPS: Quantity = ("iops", "1/s");
 const MEDIAN: Quantity = ("median_us", "us");
 const P99: Quantity = ("p99_us", "us");
 const MEMCPY: Quantity = ("memcpy", "MiB/s");
@@ -154,6 +155,9 @@ fn one_guest() -> Vec<Row> {
         row(&name, &title, &format!("bandwidth {verb} 1048576"), BANDWIDTH, 40.0)
             .aim(Aim::Limit("host-memcpy-idle", 0.5))
     };
+    let looped = |name, job, quantity| {
+        Row::new(name, "The same by nvme-loop, without RDMA", Setting::OneGuest, job, quantity).rnic_only()
+    };
     vec![
         bulk("write"),
         bulk("read"),
@@ -162,8 +166,10 @@ fn one_guest() -> Vec<Row> {
         row("local-latency-read", "READ 64 B, median", "latency read 64", MEDIAN, 30.0),
         row("local-latency-send", "SEND 64 B, median", "latency send 64", MEDIAN, 2.0),
         row("local-latency-send-p99", "SEND 64 B, 99th percentile", "latency send 64", P99, 2.0),
-        row("nvme-read", "NVMe-oF 4 KiB random read", "nvme_load randread 4k", ("iops", "1/s"), 2.0),
+        row("nvme-read", "NVMe-oF 4 KiB random read", "nvme_load randread 4k", IOPS, 2.0),
+        looped("nvme-read-loop", "nvme_loop randread 4k", IOPS),
         row("nvme-write", "NVMe-oF 128 KiB write", "nvme_load write 128k", BANDWIDTH, 4.0),
+        looped("nvme-write-loop", "nvme_loop write 128k", BANDWIDTH),
     ]
 }
 

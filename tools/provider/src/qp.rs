@@ -99,7 +99,8 @@ impl Qp {
         lock(&self.queues.receive).open = true;
     }
 
-    #[inline]
+    // Under an emulator a call and its return cost as much as this function.
+    #[inline(always)]
     pub fn sends(&self) -> Posting<'_> {
         loop {
             let queue = lock(&self.queues.send);
@@ -201,7 +202,7 @@ impl Posting<'_> {
         Ok(self.queue.work.push_receive(memory, wr_id, list)?)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn submit(mut self, context: &Context) {
         if self.queue.work.submit(&self.qp.queues.memory) {
             drop(self.queue);
