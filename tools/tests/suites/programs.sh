@@ -72,7 +72,9 @@ perftest_with_rdma_cm() {
 # libfabric ENDPOINT-TYPE SIZE SIZE-AS-PRINTED
 libfabric() {
 	local row="$3 +10 +=10 " command=(fi_pingpong -p verbs -e "$1" -S "$2" -I 10 -c)
-	pair "fi_pingpong $1 $2" tcp "$row" "$row" \
+	# rxm polls, then reads connection events if this many µs have passed. A server that loses its
+	# CPU between the two sees the client leave, and destroys the QP that holds the last message.
+	FI_OFI_RXM_CM_PROGRESS_INTERVAL=3000000 pair "fi_pingpong $1 $2" tcp "$row" "$row" \
 		"${command[@]}" -B "$PORT" -- "${command[@]}" -P "$PORT" "$RNIC_ADDR"
 }
 
