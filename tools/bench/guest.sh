@@ -19,9 +19,10 @@ measure() {
 }
 
 # bandwidth OPERATION BYTES. A slow device takes long to drain a deep queue of large messages.
+# Messages at a rate of zero are no result: perftest has failed to measure its clock.
 bandwidth() {
 	measure "ib_$1_bw" -s "$2" -D 2 -t $(($2 > 65536 ? 16 : 128)) |
-		awk '{ print "mib_per_s", $4; print "messages_per_s", $5 * 1e6 }'
+		awk '$2 == 0 || $5 > 0 { print "mib_per_s", $4; print "messages_per_s", $5 * 1e6 }'
 }
 
 # latency OPERATION BYTES

@@ -69,13 +69,13 @@ pair() {
 twins() { pair "$@" -- "${@:5}" "$(server_address)"; }
 
 # perftest PROGRAM SIZE [OPTION...]: it must succeed, and report a row for SIZE. The result is not
-# judged: it is zero when a busy host upsets the program's measurement of the clock.
-# SERVER_OPTION, if set, is for the server alone.
+# judged: when a busy host upsets the program's measurement of the clock, a rate is zero and a
+# latency is infinite. SERVER_OPTION, if set, is for the server alone.
 perftest() {
 	local iterations=50 listener=tcp size=(-s "$2")
 	[[ " ${*:3} " != *' -R '* ]] || listener=cm
 	[[ $1 != ib_atomic_* ]] || size=()
-	local row="#bytes.*[[:space:]]$2 +$iterations +[0-9]" served
+	local row="#bytes.*[[:space:]]$2 +$iterations +([0-9]|inf)" served
 	# These servers take no part, and report nothing.
 	[[ $1 == ib_@(read|atomic)_lat ]] && served='remote address' || served=$row
 	local command=("$1" -d "$RNIC_DEV" -F -p "$PORT" -n "$iterations" "${size[@]}" "${@:3}")
