@@ -24,7 +24,7 @@ start_loads() {
 	rping -s -a "$RNIC_ADDR" -p "$PORT" -S 4000 -V &>"$SCRATCH/server" &
 	users+=($!)
 	# A controller that saw its connection end before the device went would otherwise stay, and retry.
-	nvme_open_port && nvme_connect "$RNIC_ADDR" --queue-size 32 --ctrl-loss-tmo 0 || return
+	nvme_connect "$RNIC_ADDR" --queue-size 32 --ctrl-loss-tmo 0 || return
 	sentinel "/dev/$NVME_DISK" | cmp - "$SCRATCH/sentinel" || return
 	nvme_start_load && retry 30 listens_cm || return
 	rping -c -a "$RNIC_ADDR" -p "$PORT" -S 4000 -V -v &>"$SCRATCH/client" &
@@ -33,13 +33,13 @@ start_loads() {
 }
 
 # The kernel deletes the controller, so fio ends with an error, and not with a wrong byte. Which
-# error depends on the moment: EIO, or ENOSPC once the disk has shrunk.
+# error depends on the moment: EIO, ENOSPC once the disk has shrunk, or ENOLINK without multipath.
 nvme_is_let_go() {
 	retry 90 has_ended "$nvme_load" && retry 30 test ! -e "/sys/class/nvme/$NVME_CONTROLLER" || return
 	nvme_stop_load >"$SCRATCH/fio"
 	cat "$SCRATCH/fio"
-	grep -qE 'err= ?(5|28) ' "$SCRATCH/fio" && ! has "$SCRATCH/fio" verify &&
-		sentinel /dev/ram0 | cmp - "$SCRATCH/sentinel" && nvme_close_port
+	grep -qE 'err= ?(5|28|67) ' "$SCRATCH/fio" && ! has "$SCRATCH/fio" verify &&
+		sentinel /dev/ram0 | cmp - "$SCRATCH/sentinel"
 }
 
 # Their contexts have stayed open until now.
@@ -50,7 +50,9 @@ users_are_let_go() {
 	! grep 'data mismatch' "$SCRATCH/client"
 }
 
-returns() { "$1" && is_active && nothing_is_left; }
+# The target's listener went with the adapter. Closing one that is alive would upset lockdep: see
+# Documentation/storage.rst.
+returns() { "$1" && is_active && nothing_is_left && nvme_close_port && nvme_open_port; }
 
 # survives NAME LEAVE [RETURN]. The next start of the loads shows that the adapter works again.
 survives() {
@@ -72,7 +74,6 @@ kill_model() { rnic-ctl kill && is_unregistered; }
 
 check_output 'the link flap example' 'Successfully reconnected.*err= 0' \
 	/opt/rnic/src/tools/examples/nvme-link-flap.sh || exit
-nvme_close_port
 head -c 1M /dev/urandom | tee "$SCRATCH/sentinel" | dd of=/dev/ram0 bs=1M seek=2 conv=fsync status=none
 
 survives 'unbind' unbind rebind
