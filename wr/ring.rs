@@ -42,6 +42,10 @@ pub enum Word {
 
 const HEADER_SIZE: usize = 256;
 
+/// The driver flips this bit in the producer index of a process's CQ once the adapter will write no
+/// more to that CQ. The index is then impossible, so a poll notices with no test of its own.
+pub const ABANDONED: u32 = 1 << 31;
+
 /// The other side published an index that cannot be right.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Corrupt;
@@ -250,6 +254,12 @@ impl Consumer {
     pub fn pending(&self, memory: &impl Memory) -> Result<u32, Corrupt> {
         let producer = self.ring.load(memory, Word::Producer);
         self.ring.distance(self.index, producer)
+    }
+
+    /// The number of entries that wait in a ring marked [`ABANDONED`], or `None` if it is not.
+    pub fn abandoned(&self, memory: &impl Memory) -> Option<u32> {
+        let producer = self.ring.load(memory, Word::Producer) ^ ABANDONED;
+        self.ring.distance(self.index, producer).ok()
     }
 
     /// Moves past the next entry, which must be there, and returns its index.
