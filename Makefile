@@ -11,7 +11,7 @@ export DEBS ?= $(CURDIR)/tools/target/deb
 KBUILD = $(MAKE) -C "$(KDIR)" M="$(CURDIR)" MO="$(abspath $(MO))" CONFIG_INFINIBAND_RNIC=m
 
 .PHONY: modules check-kernel rustdoc rust-analyzer htmldocs
-.PHONY: demo test lint fuzz soak bench clean help
+.PHONY: demo check test test-all lint fuzz soak bench clean help
 .PHONY: install install-provider install-driver deb
 
 modules: check-kernel
@@ -46,8 +46,11 @@ htmldocs:
 demo:
 	@tools/rnic-lab run --timeout 120 -- /opt/rnic/src/tools/lab/guest/demo
 
-test:
-	@tools/tests/run
+check test:
+	@tools/tests/run --tier $@
+
+test-all:
+	@tools/tests/run --tier all
 
 lint:
 	@tools/tests/run lint
@@ -75,7 +78,9 @@ clean:
 
 help:
 	@echo 'make demo        boot a guest with the adapter and show it at work'
-	@echo 'make test        run the linters and every test'
+	@echo 'make check       run the linters, the host tests and one guest'
+	@echo 'make test        also test every feature once in guests, as CI does'
+	@echo 'make test-all    also the debug kernel, the full matrices, counts and packaging'
 	@echo 'make lint        run rustfmt, clippy, shellcheck, rustdoc and Sphinx'
 	@echo 'make KDIR=DIR    build tools/target/module/rnic.ko for the kernel built in DIR'
 	@echo 'make rustdoc     document the driver; also rust-analyzer, which needs KDIR'

@@ -22,6 +22,9 @@ peer() { echo "${_peers[$1]}"; }
 peer6() { echo "${_peers6[$1]}"; }
 kind() { echo "${_kinds[$1]}"; }
 
+# in_tier test|all: whether the run includes that tier. A suite that is started by hand has all.
+in_tier() { [[ ${RNIC_TEST_TIER:-all} == @(all|"$1") ]]; }
+
 # pause SECONDS: `sleep` without starting a program, which is slow in an emulated guest.
 exec {_never}<> <(:)
 pause() { read -r -t "$1" -u "$_never" || true; }

@@ -2,6 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
 # The tests of the host's crates, each as a case.
+# tier: check
+# seconds: 40
 set -o pipefail
 cd "$(dirname "$0")/../.." || exit
 

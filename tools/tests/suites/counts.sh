@@ -2,6 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
 # As many objects and bytes as the device advertises, and the model's stricter mode.
+# tier: all
+# seconds: 240
 # lab: --memory 2048 --model-arg=--no-receive-wait
 source /opt/rnic/src/tools/tests/lib.sh
 source /opt/rnic/src/tools/tests/verbs.sh

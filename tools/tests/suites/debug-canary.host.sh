@@ -2,6 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
 # The debug kernel's checks can fail a run.
+# tier: all
+# seconds: 60
 source "$(dirname "$0")/../lib.sh"
 
 commit() {

@@ -2,6 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
 # The core tests and NVMe on the debug kernel. The lab fails the run on any report or leak.
+# tier: all
+# seconds: 270
 # lab: --kernel debug
 
 # shellcheck source=tools/tests/lib.sh

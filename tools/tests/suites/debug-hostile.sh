@@ -3,6 +3,8 @@
 #
 # The adapter lies, and memory runs out. The lab fails the run on any report from the kernel.
 # Arguments are the seeds of the lies.
+# tier: all
+# seconds: 150
 # lab: --kernel debug
 
 # shellcheck source=tools/tests/driver.sh

@@ -2,6 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
 # The linters. They run in the lab's build root, so that everyone has the same versions.
+# tier: check
+# seconds: 100
 [[ ${1-} == inside ]] ||
 	exec "$(dirname "$0")/../../rnic-lab" exec -- bash tools/tests/suites/lint.host.sh inside
 source "$(dirname "$0")/../lib.sh"

@@ -2,6 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
 # `make install` and `make deb`.
+# tier: all
+# seconds: 100
 source "$(dirname "$0")/../lib.sh"
 make=(make --no-print-directory --directory="$(dirname "$LAB")/..")
 

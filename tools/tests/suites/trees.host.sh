@@ -2,6 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
 # What a kernel developer does: building in a tree, the documentation, and booting a tree.
+# tier: all
+# seconds: 200
 # shellcheck disable=SC2016 # make expands the quoted variables.
 source "$(dirname "$0")/../lib.sh"
 

@@ -2,7 +2,11 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
 # The verbs from user space: the same tests on the local link and on TCP.
+# tier: check
+# seconds: 70
 # lab: --cpus 2
+# tier: test
+# seconds: 90
 # lab: --cpus 1 --nodes rnic,rnic
 source /opt/rnic/src/tools/tests/lib.sh
 source /opt/rnic/src/tools/tests/verbs.sh
