@@ -9,9 +9,9 @@ use std::{
 };
 
 /// How long to wait for something that must happen. Emulated guests on a busy host are slow.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 /// How long to wait for something that must not.
-pub const A_WHILE: Duration = Duration::from_millis(40);
+pub const QUIET_TIME: Duration = Duration::from_millis(40);
 
 /// Tries until there is a result. It backs off, as the peer and the adapter may need this core.
 #[track_caller]
@@ -25,7 +25,7 @@ pub fn until<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
         if let Some(result) = attempt() {
             return result;
         }
-        assert!(waited < PATIENCE, "timed out waiting for {what}");
+        assert!(waited < TIMEOUT, "timed out waiting for {what}");
         thread::sleep((waited / 4).min(Duration::from_millis(10)));
     }
 }

@@ -22,8 +22,8 @@ fn show(side: &Side) -> Outcome {
     side.sync();
     if !side.active {
         let wc = c.recv_cq.wait();
-        side.tell([wc.byte_len as u64]);
-        assert_eq!(wc, c.arrival(&receive, MESSAGE));
+        side.send([wc.byte_len as u64]);
+        assert_eq!(wc, c.recv_wc(&receive, MESSAGE));
         return Ok(());
     }
 
@@ -44,9 +44,9 @@ fn show(side: &Side) -> Outcome {
         let request = c.post(request);
         let wc = c.send_cq.wait();
         row(name, request.bytes(), wc.byte_len);
-        assert_eq!(wc, c.ending(&request, IBV_WC_SUCCESS));
+        assert_eq!(wc, c.send_wc(&request, IBV_WC_SUCCESS));
     }
-    let [received] = side.hear();
+    let [received] = side.recv();
     row("RECV of SEND", RECEIVE, received as usize);
     Ok(())
 }

@@ -5,9 +5,9 @@
 //! It holds both ends of every connection, and prints the lines that `tools/bench/guest.sh` takes.
 
 use rnic_verbs_tests::{
-    harness::{Failure, Outcome, Setup},
+    harness::{flushed_qps, Failure, Outcome, Setup},
     verbs::{sys::*, *},
-    wait::{until, PATIENCE},
+    wait::{until, TIMEOUT},
 };
 use std::{
     collections::HashMap,
@@ -84,13 +84,13 @@ impl Bench {
     }
 
     fn connect(&self) -> Outcome<Pair> {
-        let offer = Setup::default().offer();
+        let param = Setup::default().conn_param();
         let active = Id::towards(self.listener.local())?;
         let first = self.qp(&active)?;
-        active.connect(&offer)?;
+        active.connect(&param)?;
         let passive = self.listener.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id;
         let qps = [first, self.qp(&passive)?];
-        passive.accept(&offer)?;
+        passive.accept(&param)?;
         for id in [active, passive] {
             id.expect(RDMA_CM_EVENT_ESTABLISHED);
         }
@@ -111,7 +111,7 @@ impl Bench {
                 assert!(wcs.iter().all(|wc| wc.status == IBV_WC_SUCCESS), "{wcs:?}");
                 return wcs;
             }
-            if tries % 100_000 == 0 && since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+            if tries % 100_000 == 0 && since.get_or_insert_with(Instant::now).elapsed() > TIMEOUT {
                 break;
             }
         }
@@ -199,6 +199,19 @@ fn memory(bench: &Bench) -> Outcome {
     Ok(())
 }
 
+/// Destroys QPs whose flushes wait in one CQ.
+fn destroy(_: &Bench) -> Outcome {
+    let seconds = |count| flushed_qps(count).map(|qps| timed(|| drop(qps)).1);
+    // The first pass also pays for the emulator's translation of the code.
+    seconds(100)?;
+    let (few, many) = (seconds(100)?, seconds(1000)?);
+    println!(
+        "destroy_100 {few}\ndestroy_1000 {many}\ndestroy {}",
+        many / few
+    );
+    Ok(())
+}
+
 fn doorbells() -> Outcome<u64> {
     // The kernel keeps its counters for 10 ms.
     thread::sleep(Duration::from_millis(50));
@@ -229,9 +242,10 @@ fn main() -> ExitCode {
     let measure = match env::args().skip(1).collect::<Vec<_>>().join(" ").as_str() {
         "qps" => qps,
         "memory" => memory,
+        "destroy" => destroy,
         "data-path" => data_path,
         _ => {
-            eprintln!("usage: rnic-scale qps|memory|data-path");
+            eprintln!("usage: rnic-scale qps|memory|destroy|data-path");
             return ExitCode::from(2);
         }
     };

@@ -22,26 +22,30 @@ impl Side {
     /// Passive side: listens on a free port, and tells the active side which.
     pub fn listen(&self, address: IpAddr) -> Outcome<Id> {
         let listener = Id::listening((address, 0).into())?;
-        self.tell([listener.local().port().into()]);
+        self.send([listener.local().port().into()]);
         Ok(listener)
     }
 
-    /// Active side: finds the way to the port that the passive side tells.
-    pub fn dial(&self, ipv6: bool) -> Outcome<Id> {
-        let [port] = self.hear();
+    /// Active side: resolves the address and route of the passive side's listener.
+    pub fn resolve(&self, ipv6: bool) -> Outcome<Id> {
+        let [port] = self.recv();
         let address = self.passive_address(ipv6)?;
         Ok(Id::towards((address, port as u16).into())?)
     }
 
+    /// An id that is ready for the active side to connect, or for the passive side to accept.
+    pub fn pending_id(&self, ipv6: bool) -> Outcome<Id> {
+        if self.active {
+            return self.resolve(ipv6);
+        }
+        let listener = self.listen(self.passive_address(ipv6)?)?;
+        Ok(listener.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id)
+    }
+
     /// Connects through rdma_cm.
     pub fn connect(&self, setup: &Setup) -> Outcome<Connection<'_>> {
-        let id = if self.active {
-            self.dial(setup.ipv6)?
-        } else {
-            let listener = self.listen(self.passive_address(setup.ipv6)?)?;
-            listener.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id
-        };
-        Ok(self.establish(id, setup, &setup.offer())?.0)
+        let id = self.pending_id(setup.ipv6)?;
+        Ok(self.establish(id, setup, &setup.conn_param())?.0)
     }
 
     /// Connects or accepts `id`, and returns the event that says so too.
@@ -49,23 +53,33 @@ impl Side {
         &self,
         id: Id,
         setup: &Setup,
-        offer: &Offer,
+        param: &ConnParam,
     ) -> Outcome<(Connection<'_>, CmEvent)> {
         let end = Endpoint::new(setup, Some(&id))?;
+        self.establish_with(id, end, param)
+    }
+
+    /// The same, for an id that has its endpoint already.
+    pub fn establish_with(
+        &self,
+        id: Id,
+        end: Endpoint,
+        param: &ConnParam,
+    ) -> Outcome<(Connection<'_>, CmEvent)> {
         if self.active {
-            id.connect(offer)?;
+            id.connect(param)?;
         } else {
-            id.accept(offer)?;
+            id.accept(param)?;
         }
         let event = id.expect(RDMA_CM_EVENT_ESTABLISHED);
         assert_eq!(event.status, 0);
-        Ok((self.introduce(end, Some(id)), event))
+        Ok((self.exchange_keys(end, Some(id)), event))
     }
 
     /// Makes a QP in INIT, and learns what pairs it with the other side's.
-    pub fn meet(&self, setup: &Setup) -> Outcome<(Connection<'_>, Pairing)> {
-        let connection = self.introduce(Endpoint::new(setup, None)?, None);
-        connection.initialise()?;
+    pub fn exchange_qp_info(&self, setup: &Setup) -> Outcome<(Connection<'_>, Pairing)> {
+        let connection = self.exchange_keys(Endpoint::new(setup, None)?, None);
+        connection.qp.initialise()?;
         let gid = u128::from_be_bytes(Device::get().gid()?);
         let [high, low, qp] =
             self.swap([(gid >> 64) as u64, gid as u64, connection.qp.number.into()]);
@@ -73,12 +87,12 @@ impl Side {
         Ok((connection, Pairing::new(gid, qp as u32)))
     }
 
-    fn introduce(&self, end: Endpoint, id: Option<Id>) -> Connection<'_> {
-        self.tell_remote(end.memory.remote(0));
+    fn exchange_keys(&self, end: Endpoint, id: Option<Id>) -> Connection<'_> {
+        self.send_remote(end.memory.remote(0));
         Connection {
             end,
             id,
-            remote: self.hear_remote(),
+            remote: self.recv_remote(),
             side: self,
             checked: true,
         }
@@ -90,7 +104,7 @@ impl Connection<'_> {
         self.id.as_ref().expect("the connection is rdma_cm's")
     }
 
-    /// Waits until the peer has placed all that was sent. Only TCP needs asking.
+    /// Waits until the peer has placed all that was sent. On TCP that takes a READ.
     #[track_caller]
     pub fn settle(&self) {
         if self.side.link == Link::Tcp {
@@ -109,7 +123,7 @@ impl Connection<'_> {
         let plain_tcp = self.side.link == Link::Tcp && self.id.is_some();
         let early = plain_tcp && unanswered && wc.status == IBV_WC_SUCCESS;
         let status = if early { IBV_WC_SUCCESS } else { status };
-        assert_eq!(wc, self.ending(request, status));
+        assert_eq!(wc, self.send_wc(request, status));
     }
 
     /// Sees the connection end, and leave the QP in the error state.
@@ -121,13 +135,13 @@ impl Connection<'_> {
 
     /// Both sides: sends a message each way, to show that the connection works.
     #[track_caller]
-    pub fn exchange_greetings(&self) {
-        let greeting = |active| if active { b"ping" } else { b"pong" };
+    pub fn ping_pong(&self) {
+        let message = |active| if active { b"ping" } else { b"pong" };
         let receive = self.receive(&[self.memory.sge(0, 8)]);
         self.side.sync();
-        self.run(Op::Send, &[self.memory.put(8, greeting(self.side.active))]);
+        self.run(Op::Send, &[self.memory.put(8, message(self.side.active))]);
         self.receives(&receive, 4);
-        self.memory.assert_holds(0, greeting(!self.side.active));
+        self.memory.assert_holds(0, message(!self.side.active));
         self.side.sync();
         self.memory.wipe();
     }

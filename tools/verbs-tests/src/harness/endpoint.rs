@@ -72,8 +72,8 @@ impl Setup {
         })
     }
 
-    pub fn offer(&self) -> Offer {
-        Offer {
+    pub fn conn_param(&self) -> ConnParam {
+        ConnParam {
             data: Vec::new(),
             ird: self.ird,
             ord: self.ord,
@@ -199,13 +199,13 @@ impl Endpoint {
     }
 
     /// The completion that is right for `request` if it ends with `status`.
-    pub fn ending(&self, request: &Request, status: ibv_wc_status) -> Wc {
+    pub fn send_wc(&self, request: &Request, status: ibv_wc_status) -> Wc {
         let opcode = request.completion_opcode();
         self.wc(request.id, opcode, status, request.bytes())
     }
 
     /// The completion that is right for `receive` if a plain message of `length` bytes takes it.
-    pub fn arrival(&self, receive: &Receive, length: usize) -> Wc {
+    pub fn recv_wc(&self, receive: &Receive, length: usize) -> Wc {
         self.wc(receive.id, IBV_WC_RECV, IBV_WC_SUCCESS, length)
     }
 
@@ -223,12 +223,12 @@ impl Endpoint {
 
     #[track_caller]
     pub fn ends_with(&self, request: &Request, status: ibv_wc_status) {
-        assert_eq!(self.send_cq.wait(), self.ending(request, status));
+        assert_eq!(self.send_cq.wait(), self.send_wc(request, status));
     }
 
     #[track_caller]
     pub fn receives(&self, receive: &Receive, length: usize) {
-        assert_eq!(self.recv_cq.wait(), self.arrival(receive, length));
+        assert_eq!(self.recv_cq.wait(), self.recv_wc(receive, length));
     }
 
     #[track_caller]
@@ -239,7 +239,7 @@ impl Endpoint {
     }
 
     /// The completion that is right for `receive` if the peer's `op` of `length` bytes takes it.
-    pub fn arrival_of(&self, receive: &Receive, op: &Op, length: usize) -> Wc {
+    pub fn recv_wc_for(&self, receive: &Receive, op: &Op, length: usize) -> Wc {
         let (opcode, extra) = match *op {
             Op::SendImm(data) => (IBV_WC_RECV, Extra::Immediate(data)),
             Op::SendInv(key) => (IBV_WC_RECV, Extra::Invalidated(key)),
@@ -252,7 +252,7 @@ impl Endpoint {
 
     #[track_caller]
     pub fn receives_op(&self, receive: &Receive, op: &Op, length: usize) {
-        assert_eq!(self.recv_cq.wait(), self.arrival_of(receive, op, length));
+        assert_eq!(self.recv_cq.wait(), self.recv_wc_for(receive, op, length));
     }
 
     #[track_caller]

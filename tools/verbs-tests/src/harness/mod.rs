@@ -7,19 +7,23 @@
 
 mod connection;
 mod endpoint;
+mod flushed;
 mod pairing;
 mod process;
 mod runner;
 mod side;
+mod traffic;
 
 pub use connection::Connection;
 pub use endpoint::{Endpoint, Setup};
+pub use flushed::flushed_qps;
 pub use pairing::Pairing;
-pub use process::{become_unprivileged, freeze, output_of, Child};
+pub use process::{become_unprivileged, daemonise, freeze, output_of, spawn_unprivileged, Child};
 pub use runner::{Body, Runner};
 pub use side::{Channel, Link, Side};
+pub use traffic::Traffic;
 
-use crate::verbs::{Errno, Refusal};
+use crate::verbs::{Errno, PostError};
 use std::{cell::Cell, fmt::Debug, io, panic::Location};
 
 /// An error that a test did not expect, with the place of the `?` that met it.
@@ -37,7 +41,7 @@ thread_local! {
 pub trait Cause: Debug {}
 
 impl Cause for Errno {}
-impl Cause for Refusal {}
+impl Cause for PostError {}
 impl Cause for io::Error {}
 
 impl<E: Cause> From<E> for Failure {

@@ -14,14 +14,14 @@ pub struct Pairing {
     pub rights: u32,
     pub read_depth: u8,
     pub timeout: u8,
-    pub retries: u8,
+    pub retry_count: u8,
     /// 7 means for ever.
-    pub rnr_retries: u8,
-    pub rnr_timer: u8,
+    pub rnr_retry: u8,
+    pub min_rnr_timer: u8,
 }
 
 impl Pairing {
-    /// Every right, and great patience.
+    /// Every right, a long timeout and the most retries.
     pub fn new(gid: [u8; 16], qp: u32) -> Self {
         Self {
             gid,
@@ -29,9 +29,9 @@ impl Pairing {
             rights: IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,
             read_depth: 4,
             timeout: 20,
-            retries: 7,
-            rnr_retries: 7,
-            rnr_timer: 12,
+            retry_count: 7,
+            rnr_retry: 7,
+            min_rnr_timer: 12,
         }
     }
 }
@@ -40,11 +40,14 @@ impl Endpoint {
     /// An endpoint whose QP is its own peer.
     pub fn looped(setup: &Setup) -> Outcome<Self> {
         let end = Self::new(setup, None)?;
-        end.initialise()?;
-        end.pair(Pairing::new(Device::get().gid()?, end.qp.number))?;
+        end.qp.initialise()?;
+        end.qp
+            .pair(Pairing::new(Device::get().gid()?, end.qp.number))?;
         Ok(end)
     }
+}
 
+impl Qp {
     /// Moves a QP that rdma_cm does not own to INIT.
     pub fn initialise(&self) -> Result {
         let attributes = ibv_qp_attr {
@@ -53,7 +56,7 @@ impl Endpoint {
             ..Default::default()
         };
         let mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
-        self.qp.modify(mask, attributes)
+        self.modify(mask, attributes)
     }
 
     /// Moves the QP from INIT to RTR, as a program written for InfiniBand does.
@@ -64,7 +67,7 @@ impl Endpoint {
             path_mtu: IBV_MTU_1024,
             dest_qp_num: pairing.qp,
             max_dest_rd_atomic: pairing.read_depth,
-            min_rnr_timer: pairing.rnr_timer,
+            min_rnr_timer: pairing.min_rnr_timer,
             ..Default::default()
         };
         attributes.ah_attr.is_global = 1;
@@ -73,7 +76,7 @@ impl Endpoint {
         attributes.ah_attr.grh.dgid.raw = pairing.gid;
         let path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
         let limits = IBV_QP_ACCESS_FLAGS | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-        self.qp.modify(IBV_QP_STATE | path | limits, attributes)
+        self.modify(IBV_QP_STATE | path | limits, attributes)
     }
 
     /// Moves the QP from INIT through RTR to RTS.
@@ -82,13 +85,13 @@ impl Endpoint {
         let attributes = ibv_qp_attr {
             qp_state: IBV_QPS_RTS,
             timeout: pairing.timeout,
-            retry_cnt: pairing.retries,
-            rnr_retry: pairing.rnr_retries,
+            retry_cnt: pairing.retry_count,
+            rnr_retry: pairing.rnr_retry,
             max_rd_atomic: pairing.read_depth,
             ..Default::default()
         };
         let retries = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
         let mask = IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | retries;
-        self.qp.modify(mask, attributes)
+        self.modify(mask, attributes)
     }
 }

@@ -2,7 +2,7 @@
 
 //! Child processes.
 
-use super::{Failure, Outcome};
+use super::{Channel, Failure, Outcome};
 use crate::wait::until;
 use std::{
     fs,
@@ -23,7 +23,7 @@ fn exit(code: i32) -> ! {
 
 impl Child {
     pub fn spawn(body: impl FnOnce() -> Outcome) -> io::Result<Self> {
-        // SAFETY: No other thread runs when these programs fork.
+        // SAFETY: No other thread holds a lock of the standard library when these programs fork.
         match unsafe { libc::fork() } {
             -1 => return Err(io::Error::last_os_error()),
             0 => {}
@@ -55,9 +55,13 @@ impl Child {
     }
 
     pub fn kill(&self) {
+        self.signal(libc::SIGKILL);
+    }
+
+    pub fn signal(&self, signal: libc::c_int) {
         if let Some(pid) = self.0 {
             // SAFETY: The call takes no pointer. The child has not been reaped, so the id is its.
-            unsafe { libc::kill(pid, libc::SIGKILL) };
+            unsafe { libc::kill(pid, signal) };
         }
     }
 }
@@ -86,6 +90,25 @@ pub fn become_unprivileged(locked: usize) {
         libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
         libc::prctl(libc::PR_SET_DUMPABLE, 1);
     }
+}
+
+/// A process of the account `user`, and a channel to it. Start it before opening the device.
+pub fn spawn_unprivileged(
+    locked: usize,
+    body: impl FnOnce(&Channel) -> Outcome,
+) -> Outcome<(Child, Channel)> {
+    let (near, far) = Channel::pair()?;
+    let child = Child::spawn(move || {
+        become_unprivileged(locked);
+        body(&far)
+    })?;
+    Ok((child, near))
+}
+
+/// Goes on in a child, in a new session, while this process exits with status 0.
+pub fn daemonise() {
+    // SAFETY: The call takes no pointer, and no other thread runs.
+    assert_eq!(unsafe { libc::daemon(1, 1) }, 0);
 }
 
 /// Runs a program, which must succeed, and returns what it printed.

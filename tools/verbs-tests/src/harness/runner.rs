@@ -5,7 +5,7 @@
 use super::{side::addresses, Channel, Child, Failure, Link, Outcome, Side};
 use crate::{
     verbs::Device,
-    wait::{readable, PATIENCE},
+    wait::{readable, TIMEOUT},
 };
 use std::{
     env,
@@ -21,7 +21,7 @@ use std::{
 const PORT: u16 = 7400;
 /// The longest that a test may take.
 const DEADLINE: Duration = Duration::from_secs(300);
-/// How long a side may go on, to tell its own story, after the other has failed.
+/// How long a side may go on, to report its own failure, after the other has failed.
 const GRACE: Duration = Duration::from_millis(500);
 
 /// A test. Both sides run it.
@@ -37,12 +37,12 @@ impl Role {
         let start = Instant::now();
         Channel::new(match self {
             Self::Active(peer) => loop {
-                match TcpStream::connect_timeout(peer, PATIENCE) {
-                    Err(_) if start.elapsed() < PATIENCE => thread::sleep(GRACE / 5),
+                match TcpStream::connect_timeout(peer, TIMEOUT) {
+                    Err(_) if start.elapsed() < TIMEOUT => thread::sleep(GRACE / 5),
                     result => break result?,
                 }
             },
-            Self::Passive(listener) => match readable([listener.as_raw_fd()], 2 * PATIENCE) {
+            Self::Passive(listener) => match readable([listener.as_raw_fd()], 2 * TIMEOUT) {
                 [true] => listener.accept()?.0,
                 [false] => return Err(io::Error::other("the active side did not come")),
             },
@@ -128,7 +128,7 @@ impl Runner {
                     }
                 }
                 [false, true] => {
-                    if !theirs.insert(self.control.receive()?).is_empty() {
+                    if !theirs.insert(self.control.receive_bytes()?).is_empty() {
                         deadline = Instant::now() + GRACE;
                     }
                 }
@@ -140,12 +140,12 @@ impl Runner {
         }
 
         let ours = self.complaint(child, &text);
-        self.control.send(ours.as_bytes())?;
+        self.control.send_bytes(ours.as_bytes())?;
         let theirs = match theirs {
             Some(verdict) => verdict,
             None => {
                 readable([self.control.fd()], DEADLINE);
-                self.control.receive()?
+                self.control.receive_bytes()?
             }
         };
         Ok(ours + &String::from_utf8_lossy(&theirs))

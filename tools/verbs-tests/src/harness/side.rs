@@ -4,7 +4,7 @@
 
 use crate::{
     verbs::Remote,
-    wait::{readable, PATIENCE},
+    wait::{readable, TIMEOUT},
 };
 use std::{
     env,
@@ -30,8 +30,8 @@ pub struct Channel(TcpStream);
 impl Channel {
     pub(super) fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(2 * PATIENCE))?;
-        stream.set_write_timeout(Some(2 * PATIENCE))?;
+        stream.set_read_timeout(Some(2 * TIMEOUT))?;
+        stream.set_write_timeout(Some(2 * TIMEOUT))?;
         Ok(Self(stream))
     }
 
@@ -47,12 +47,12 @@ impl Channel {
     }
 
     /// Sends as much of `message` as fits a 16-bit length.
-    pub(super) fn send(&self, message: &[u8]) -> io::Result<()> {
+    pub(super) fn send_bytes(&self, message: &[u8]) -> io::Result<()> {
         let length = u16::try_from(message.len()).unwrap_or(u16::MAX);
         (&self.0).write_all(&[&length.to_be_bytes(), &message[..length.into()]].concat())
     }
 
-    pub(super) fn receive(&self) -> io::Result<Vec<u8>> {
+    pub(super) fn receive_bytes(&self) -> io::Result<Vec<u8>> {
         let mut length = [0; 2];
         (&self.0).read_exact(&mut length)?;
         let mut message = vec![0; u16::from_be_bytes(length).into()];
@@ -61,21 +61,21 @@ impl Channel {
     }
 
     #[track_caller]
-    pub fn tell<const N: usize>(&self, words: [u64; N]) {
-        self.send(words.map(u64::to_be_bytes).as_flattened())
+    pub fn send<const N: usize>(&self, words: [u64; N]) {
+        self.send_bytes(words.map(u64::to_be_bytes).as_flattened())
             .expect("the other side has gone");
     }
 
     #[track_caller]
-    pub fn hear<const N: usize>(&self) -> [u64; N] {
+    pub fn recv<const N: usize>(&self) -> [u64; N] {
         let mut words = [[0; 8]; N];
-        let message = self.receive().expect("the other side has gone");
+        let message = self.receive_bytes().expect("the other side has gone");
         assert_eq!(message.len(), 8 * N, "the sides are out of step");
         words.as_flattened_mut().copy_from_slice(&message);
         words.map(u64::from_be_bytes)
     }
 
-    /// Whether hearing would not have to wait.
+    /// Whether there is a message to receive, or the other side has gone.
     pub fn has_message(&self) -> bool {
         readable([self.fd()], Duration::ZERO) == [true]
     }
@@ -83,8 +83,8 @@ impl Channel {
     /// Gives the other side `words` in return for its own.
     #[track_caller]
     pub fn swap<const N: usize>(&self, words: [u64; N]) -> [u64; N] {
-        self.tell(words);
-        self.hear()
+        self.send(words);
+        self.recv()
     }
 
     /// Waits until the other side has called this too.
@@ -94,13 +94,13 @@ impl Channel {
     }
 
     #[track_caller]
-    pub fn tell_remote(&self, remote: Remote) {
-        self.tell([remote.address, remote.key.into()]);
+    pub fn send_remote(&self, remote: Remote) {
+        self.send([remote.address, remote.key.into()]);
     }
 
     #[track_caller]
-    pub fn hear_remote(&self) -> Remote {
-        let [address, key] = self.hear();
+    pub fn recv_remote(&self) -> Remote {
+        let [address, key] = self.recv();
         let key = key as u32;
         Remote { address, key }
     }

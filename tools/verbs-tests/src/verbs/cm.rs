@@ -3,7 +3,7 @@
 //! The connection manager.
 
 use super::{sys::*, Errno, Object, Result};
-use crate::wait::{readable, PATIENCE};
+use crate::wait::{readable, TIMEOUT};
 use std::{
     ffi::c_int,
     net::{IpAddr, SocketAddr},
@@ -13,9 +13,9 @@ use std::{
     time::Duration,
 };
 
-/// What a side states when it connects or accepts.
+/// The private data and read depths with which a side connects or accepts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Offer {
+pub struct ConnParam {
     pub data: Vec<u8>,
     /// `responder_resources`.
     pub ird: u8,
@@ -23,7 +23,7 @@ pub struct Offer {
     pub ord: u8,
 }
 
-impl Offer {
+impl ConnParam {
     fn raw(&self) -> rdma_conn_param {
         rdma_conn_param {
             private_data: self.data.as_ptr().cast(),
@@ -38,7 +38,7 @@ impl Offer {
 pub struct CmEvent {
     pub kind: rdma_cm_event_type,
     pub status: c_int,
-    pub offer: Offer,
+    pub param: ConnParam,
     /// The id that the event is about: a new one for a connection request.
     pub id: Id,
 }
@@ -130,7 +130,7 @@ impl Id {
     #[track_caller]
     pub fn towards(address: SocketAddr) -> Result<Self> {
         let id = Self::new()?;
-        let timeout = PATIENCE.as_millis() as c_int;
+        let timeout = TIMEOUT.as_millis() as c_int;
         // SAFETY: The id and the address are valid, and the source is optional.
         let resolve = |to| unsafe { rdma_resolve_addr(id.0.raw, ptr::null_mut(), to, timeout) };
         Errno::left(with_sockaddr(address, resolve))?;
@@ -153,9 +153,9 @@ impl Id {
         unsafe { socket_address(address.dst_sin, address.dst_sin6) }
     }
 
-    pub fn connect(&self, offer: &Offer) -> Result {
-        // SAFETY: The id is valid, and `offer` outlives the call.
-        Errno::left(unsafe { rdma_connect(self.0.raw, &mut offer.raw()) })
+    pub fn connect(&self, param: &ConnParam) -> Result {
+        // SAFETY: The id is valid, and `param` outlives the call.
+        Errno::left(unsafe { rdma_connect(self.0.raw, &mut param.raw()) })
     }
 
     /// Connects a QP that the id does not own, by its number.
@@ -178,9 +178,9 @@ impl Id {
         Errno::left(unsafe { rdma_accept(self.0.raw, &mut parameters) })
     }
 
-    pub fn accept(&self, offer: &Offer) -> Result {
-        // SAFETY: The id is valid, and `offer` outlives the call.
-        Errno::left(unsafe { rdma_accept(self.0.raw, &mut offer.raw()) })
+    pub fn accept(&self, param: &ConnParam) -> Result {
+        // SAFETY: The id is valid, and `param` outlives the call.
+        Errno::left(unsafe { rdma_accept(self.0.raw, &mut param.raw()) })
     }
 
     pub fn reject(&self, data: &[u8]) -> Result {
@@ -220,7 +220,7 @@ impl Id {
             Some(CmEvent {
                 kind: event.event,
                 status: event.status,
-                offer: Offer { data, ird, ord },
+                param: ConnParam { data, ird, ord },
                 id,
             })
         }
@@ -229,7 +229,7 @@ impl Id {
     /// Waits for the next event, which must be of this kind.
     #[track_caller]
     pub fn expect(&self, kind: rdma_cm_event_type) -> CmEvent {
-        let Some(event) = self.event(PATIENCE) else {
+        let Some(event) = self.event(TIMEOUT) else {
             panic!("timed out waiting for rdma_cm event {kind}");
         };
         assert_eq!(event.kind, kind, "rdma_cm event, status {}", event.status);

@@ -145,6 +145,14 @@ impl Cq {
         slots[..count].iter().map(checked).collect()
     }
 
+    /// A function with which any thread can poll for one completion and discard it. It returns
+    /// what `ibv_poll_cq` does.
+    pub fn poller(&self) -> impl Fn() -> i32 + Send + '_ {
+        let cq = self.object.raw as usize;
+        // SAFETY: The function borrows the CQ, and the verbs are thread-safe.
+        move || unsafe { ibv_poll_cq(cq as _, 1, &mut ibv_wc::default()) }
+    }
+
     /// Polls an extended CQ, and calls `at_each` while it is at each entry.
     pub fn poll_extended(&self, most: usize, mut at_each: impl FnMut()) -> Vec<Wc> {
         assert!(self.extended);

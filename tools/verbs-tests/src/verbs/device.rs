@@ -9,6 +9,7 @@ use std::{
     env,
     ffi::CStr,
     fs, io,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     ptr,
     rc::Rc,
@@ -38,13 +39,13 @@ impl Device {
         }
     }
 
-    /// The device that `RNIC_DEV` names. A process must not fork a user of it after this call.
+    /// The device that `RNIC_DEV` names. Children that are forked later share the context.
     pub fn get() -> Self {
         thread_local!(static DEVICE: OnceCell<Device> = const { OnceCell::new() });
         DEVICE.with(|device| *device.get_or_init(Self::open))
     }
 
-    fn name() -> String {
+    pub fn name() -> String {
         env::var("RNIC_DEV").unwrap_or_else(|_| "rnic0".into())
     }
 
@@ -70,11 +71,26 @@ impl Device {
         Path::new("/sys/class/infiniband").join(Self::name())
     }
 
+    /// The inode of that folder, which changes when the device is registered again.
+    pub fn inode() -> Option<u64> {
+        Some(Self::sysfs().metadata().ok()?.ino())
+    }
+
     /// The driver's folder for the device in debugfs.
     pub fn debugfs() -> io::Result<PathBuf> {
         let function = fs::canonicalize(Self::sysfs().join("device"))?;
         let address = function.file_name().unwrap_or_default();
         Ok(Path::new("/sys/kernel/debug/rnic").join(address))
+    }
+
+    /// Unbinds the driver from the device's PCI function, and binds it again.
+    pub fn rebind() -> io::Result<()> {
+        let function = fs::canonicalize(Self::sysfs().join("device"))?;
+        let driver = fs::canonicalize(function.join("driver"))?;
+        let address = function.file_name().unwrap_or_default().as_encoded_bytes();
+        fs::write(driver.join("unbind"), address)?;
+        assert!(!Self::sysfs().exists());
+        fs::write(driver.join("bind"), address)
     }
 
     /// Waits until the device is there, with an active port.

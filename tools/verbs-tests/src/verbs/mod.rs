@@ -12,13 +12,13 @@ mod qp;
 mod srq;
 mod work;
 
-pub use cm::{CmEvent, Id, Offer};
+pub use cm::{CmEvent, ConnParam, Id};
 pub use cq::{Cq, CqSetup, Extra, Wc};
 pub use device::{Device, Event, Pd};
 pub use memory::{Buffer, Region, Remote, Sge, Window, ALL_RIGHTS, PAGE};
 pub use qp::{Batch, Capacity, Qp, QpSetup};
 pub use srq::Srq;
-pub use work::{Binding, Op, Receive, Refusal, Request};
+pub use work::{Binding, Op, PostError, Receive, Request};
 
 /// The libraries' own names.
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]

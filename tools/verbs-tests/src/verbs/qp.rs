@@ -3,7 +3,7 @@
 //! Queue pairs.
 
 use super::{
-    sys::*, work::post_chain, Cq, Errno, Event, Id, Object, Op, Pd, Receive, Refusal, Request,
+    sys::*, work::post_chain, Cq, Errno, Event, Id, Object, Op, Pd, PostError, Receive, Request,
     Result, Srq,
 };
 use std::{any::Any, ffi::c_int, marker::PhantomData, ptr, rc::Rc, thread};
@@ -144,6 +144,18 @@ impl Qp {
         Ok((attributes, init))
     }
 
+    /// A function with which any thread can query the QP's state.
+    pub fn state_reader(&self) -> impl Fn() -> Result<ibv_qp_state> + Send + '_ {
+        let qp = self.object.raw as usize;
+        move || {
+            let (mut attributes, mut init) = (ibv_qp_attr::default(), Default::default());
+            let mask = IBV_QP_STATE as c_int;
+            // SAFETY: The function borrows the QP, and the verbs are thread-safe.
+            Errno::returned(unsafe { ibv_query_qp(qp as _, &mut attributes, mask, &mut init) })?;
+            Ok(attributes.qp_state)
+        }
+    }
+
     pub fn state(&self) -> ibv_qp_state {
         self.query().expect("querying a QP").0.qp_state
     }
@@ -151,10 +163,10 @@ impl Qp {
     /// Posts the requests as one list or batch.
     ///
     /// The library copies an inline request's pieces at once, so they must be in a live buffer.
-    pub fn post(&self, requests: &[Request]) -> std::result::Result<(), Refusal> {
+    pub fn post(&self, requests: &[Request]) -> std::result::Result<(), PostError> {
         if self.extended {
             let outcome = self.batch(requests).complete();
-            return outcome.map_err(|errno| Refusal { index: None, errno });
+            return outcome.map_err(|errno| PostError { index: None, errno });
         }
         post_chain(
             requests.iter().map(Request::raw).collect(),
@@ -204,7 +216,7 @@ impl Qp {
         Errno::returned(unsafe { ibv_bind_mw(self.object.raw, binding.window.0.raw, &mut bind) })
     }
 
-    pub fn post_receives(&self, receives: &[Receive]) -> std::result::Result<(), Refusal> {
+    pub fn post_receives(&self, receives: &[Receive]) -> std::result::Result<(), PostError> {
         post_chain(
             receives.iter().map(Receive::raw).collect(),
             |wr| &mut wr.next,

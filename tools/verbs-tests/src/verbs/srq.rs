@@ -2,7 +2,7 @@
 
 //! Shared receive queues.
 
-use super::{sys::*, work::post_chain, Errno, Event, Object, Pd, Receive, Refusal, Result};
+use super::{sys::*, work::post_chain, Errno, Event, Object, Pd, PostError, Receive, Result};
 use std::rc::Rc;
 
 #[derive(Clone)]
@@ -51,7 +51,7 @@ impl Srq {
         self.modify(IBV_SRQ_MAX_WR, depth)
     }
 
-    pub fn post(&self, receives: &[Receive]) -> std::result::Result<(), Refusal> {
+    pub fn post(&self, receives: &[Receive]) -> std::result::Result<(), PostError> {
         post_chain(
             receives.iter().map(Receive::raw).collect(),
             |wr| &mut wr.next,

@@ -223,13 +223,13 @@ impl Receive {
 
 /// Why a list of requests was not posted whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Refusal {
+pub struct PostError {
     /// The request that `bad_wr` points to, if it points to one. Batches have no `bad_wr`.
     pub index: Option<usize>,
     pub errno: Errno,
 }
 
-impl Refusal {
+impl PostError {
     pub fn at(index: usize, errno: Errno) -> Result<(), Self> {
         let index = Some(index);
         Err(Self { index, errno })
@@ -241,7 +241,7 @@ pub(super) fn post_chain<T>(
     mut requests: Vec<T>,
     next: impl Fn(&mut T) -> &mut *mut T,
     post: impl FnOnce(*mut T, &mut *mut T) -> c_int,
-) -> Result<(), Refusal> {
+) -> Result<(), PostError> {
     assert!(!requests.is_empty());
     let first = requests.as_mut_ptr();
     for i in 1..requests.len() {
@@ -249,7 +249,7 @@ pub(super) fn post_chain<T>(
         *next(unsafe { &mut *first.add(i - 1) }) = first.wrapping_add(i);
     }
     let mut bad = ptr::null_mut();
-    Errno::returned(post(first, &mut bad)).map_err(|errno| Refusal {
+    Errno::returned(post(first, &mut bad)).map_err(|errno| PostError {
         index: (0..requests.len()).find(|&i| first.wrapping_add(i) == bad),
         errno,
     })

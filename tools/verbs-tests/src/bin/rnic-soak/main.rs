@@ -2,18 +2,14 @@
 
 //! Seeded episodes of checked traffic, connection churn and one injected fault each.
 
-mod traffic;
-
 use fastrand::Rng;
 use rnic_verbs_tests::{harness::*, verbs::Device, wait::*};
 use std::{
     env, mem,
-    os::unix::fs::MetadataExt,
     process::ExitCode,
     thread::sleep,
     time::{Duration, Instant},
 };
-use traffic::{Traffic, MEMORY};
 
 /// The most that a fault may do.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,13 +22,13 @@ enum Harm {
 /// A command of `rnic-ctl`, and the one that ends it some milliseconds later.
 struct Fault {
     command: &'static str,
-    cure: Option<(u64, &'static str)>,
+    undo: Option<(u64, &'static str)>,
     harm: Harm,
 }
 
 impl Fault {
     fn draw(random: &mut Rng, link: Link) -> Self {
-        let (command, cure, harm) = match random.u8(..20) {
+        let (command, undo, harm) = match random.u8(..20) {
             0 => ("fatal", None, Harm::Device),
             1 => ("vanish", Some((2500, "return")), Harm::Device),
             2..=4 => ("delay 200", Some((200, "clear")), Harm::None),
@@ -44,7 +40,7 @@ impl Fault {
         };
         Self {
             command,
-            cure,
+            undo,
             harm,
         }
     }
@@ -55,9 +51,9 @@ impl Fault {
             output_of("rnic-ctl", &Vec::from_iter(command.split(' ')))
         };
         control(self.command)?;
-        if let Some((milliseconds, cure)) = self.cure {
+        if let Some((milliseconds, undo)) = self.undo {
             sleep(Duration::from_millis(milliseconds));
-            control(cure)?;
+            control(undo)?;
         }
         Ok(())
     }
@@ -66,7 +62,7 @@ impl Fault {
 fn connect<'a>(side: &'a Side, random: &mut Rng, paired: bool) -> Outcome<Traffic<'a>> {
     let depth = random.u8(1..=8);
     let setup = Setup {
-        bytes: MEMORY,
+        bytes: Traffic::MEMORY,
         ird: depth,
         ord: depth,
         extended: random.bool(),
@@ -74,8 +70,8 @@ fn connect<'a>(side: &'a Side, random: &mut Rng, paired: bool) -> Outcome<Traffi
         ..Setup::default()
     };
     let connection = if paired {
-        let (connection, pairing) = side.meet(&setup)?;
-        connection.pair(pairing)?;
+        let (connection, pairing) = side.exchange_qp_info(&setup)?;
+        connection.qp.pair(pairing)?;
         connection
     } else {
         side.connect(&setup)?
@@ -100,16 +96,11 @@ fn churn(side: &Side, random: &mut Rng) -> Outcome {
     Ok(())
 }
 
-/// The identity of the device, which changes when it is registered anew.
-fn incarnation() -> Option<u64> {
-    Some(Device::sysfs().metadata().ok()?.ino())
-}
-
-fn suffer(side: &Side, random: &mut Rng) -> Outcome {
+fn run_with_fault(side: &Side, random: &mut Rng) -> Outcome {
     let fault = Fault::draw(random, side.link);
     let injects = side.active == random.bool();
     eprintln!("fault: {}", fault.command);
-    let before = incarnation();
+    let before = Device::inode();
     let traffic = connect(side, random, false)?;
     let qp = traffic.connection.qp.number;
     let injector = injects
@@ -121,7 +112,7 @@ fn suffer(side: &Side, random: &mut Rng) -> Outcome {
             assert!(traffic.round(random)?, "a request failed");
         }
     } else {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while traffic.round(random)? {
             assert!(Instant::now() < deadline, "the fault has no effect");
         }
@@ -131,7 +122,7 @@ fn suffer(side: &Side, random: &mut Rng) -> Outcome {
     if fault.harm == Harm::Device && (injects || side.link == Link::Local) {
         until("DEVICE_FATAL", || traffic.device_failed().then_some(()));
         until("a new device", || {
-            incarnation().filter(|&now| Some(now) != before)
+            Device::inode().filter(|&now| Some(now) != before)
         });
         // The kernel has destroyed the objects.
         mem::forget(traffic);
@@ -161,7 +152,7 @@ fn main() -> ExitCode {
             let complaints = runner.run(|side| {
                 let mut random = Rng::with_seed(seed);
                 churn(side, &mut random)?;
-                suffer(side, &mut random)
+                run_with_fault(side, &mut random)
             })?;
             if complaints.is_empty() {
                 continue;

@@ -67,7 +67,7 @@ fn regions_and_windows() -> Outcome {
     let (pd, buffer) = (Pd::new()?, Buffer::new(MIB)?);
     let register = || Region::new(&pd, &buffer, 0..MIB, ALL_RIGHTS);
     fail_each(register)?;
-    // Now that it would share this one's pages.
+    // Again, beside a region over the same pages.
     let mut region = register()?;
     fail_each(register)?;
     fail_each(|| region.reregister(None, Some(1..MIB), None))?;

@@ -73,7 +73,7 @@ fn misaligned_target_is_an_invalid_request(side: &Side) -> Outcome {
             let request = c.start(Op::FetchAdd(c.remote.at(offset), 1), &[c.memory.sge(0, 8)]);
             c.peer_refuses(&request, IBV_WC_REM_INV_REQ_ERR);
         }
-        faults::aftermath(&c);
+        faults::assert_failed(&c);
         c.memory.assert_untouched();
     }
     Ok(())
@@ -86,7 +86,7 @@ fn result_must_have_room_for_eight_bytes(side: &Side) -> Outcome {
             let request = c.start(Op::FetchAdd(c.remote, 1), &[c.memory.sge(0, room)]);
             c.ends_with(&request, IBV_WC_LOC_LEN_ERR);
         }
-        faults::aftermath(&c);
+        faults::assert_failed(&c);
         c.memory.assert_untouched();
     }
     Ok(())

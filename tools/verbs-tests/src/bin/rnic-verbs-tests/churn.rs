@@ -19,15 +19,15 @@ fn closing_races_destruction_1000_times(side: &Side) -> Outcome {
 pub fn race(side: &Side, rounds: usize) -> Outcome {
     let (pd, cq) = (Pd::new()?, Cq::new(4)?);
     let mut random = Rng::with_seed(5 + u64::from(side.active));
-    let mut round = |id: Id, start: fn(&Id, &Offer) -> Result| -> Outcome {
+    let mut round = |id: Id, start: fn(&Id, &ConnParam) -> Result| -> Outcome {
         let qp = Qp::new(QpSetup {
             id: Some(&id),
             ..QpSetup::small(&pd, &cq)
         })?;
         qp.post_receives(&[Receive::new(&[])])?;
-        start(&id, &Offer::default())?;
+        start(&id, &ConnParam::default())?;
         // On TCP, a reset can overtake the reply.
-        let event = id.event(PATIENCE).expect("the outcome of connecting");
+        let event = id.event(TIMEOUT).expect("the outcome of connecting");
         let reset = event.status == -libc::ECONNRESET && side.link == Link::Tcp;
         assert!(
             event.kind == RDMA_CM_EVENT_ESTABLISHED || reset,
@@ -45,7 +45,7 @@ pub fn race(side: &Side, rounds: usize) -> Outcome {
         Ok(())
     };
     if side.active {
-        let [port] = side.hear();
+        let [port] = side.recv();
         let address = (side.passive_address(false)?, port as u16).into();
         for _ in 0..rounds {
             round(Id::towards(address)?, Id::connect)?;

@@ -20,7 +20,7 @@ tests! {
 fn either_side_or_both_may_disconnect(side: &Side) -> Outcome {
     for disconnects in [side.active, !side.active, true] {
         let c = side.connect(&Setup::default())?;
-        c.exchange_greetings();
+        c.ping_pong();
         let receives = c.receive_many(3, &[c.memory.sge(0, 8)]);
         side.sync();
         if disconnects {
@@ -30,7 +30,7 @@ fn either_side_or_both_may_disconnect(side: &Side) -> Outcome {
         c.all_flushed(&receives);
         // Programs answer the event with a disconnect of their own.
         c.id().disconnect()?;
-        assert!(c.id().event(A_WHILE).is_none());
+        assert!(c.id().event(QUIET_TIME).is_none());
     }
     Ok(())
 }
@@ -44,7 +44,7 @@ fn idle_connection_ends_without_a_completion(side: &Side) -> Outcome {
         c.id().disconnect()?;
     }
     c.ends();
-    assert!(!c.send_cq.notified(A_WHILE) && !c.recv_cq.notified(Duration::ZERO));
+    assert!(!c.send_cq.notified(QUIET_TIME) && !c.recv_cq.notified(Duration::ZERO));
     c.memory.assert_untouched();
     Ok(())
 }
@@ -106,10 +106,10 @@ fn disconnect_needs_nothing_of_a_frozen_peer(side: &Side) -> Outcome {
 pub fn stream_until_failure(c: &Connection, op: Op) {
     let start = || c.start(op.clone(), &[c.memory.sge(0, c.memory.size())]);
     let mut pending: VecDeque<_> = (0..8).map(|_| start()).collect();
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while let Some(request) = pending.pop_front() {
         let wc = c.send_cq.wait();
-        assert_eq!(wc, c.ending(&request, wc.status));
+        assert_eq!(wc, c.send_wc(&request, wc.status));
         if wc.status != IBV_WC_SUCCESS {
             break;
         }
@@ -132,26 +132,26 @@ fn killed_process_takes_only_its_own_connection(side: &Side) -> Outcome {
         doomed.ends();
         doomed.all_flushed(&receives);
         doomed.abandon();
-        other.exchange_greetings();
+        other.ping_pong();
         return Ok(());
     }
     let (near, far) = Channel::pair()?;
     let victim = Child::spawn(|| {
         let c = side.connect(&setup)?;
-        far.tell([]);
+        far.send([]);
         until("the peer's writes", || {
             (c.memory.read(0) == [0]).then_some(())
         });
-        far.tell([]);
+        far.send([]);
         stream_until_failure(&c, Op::Read(c.remote));
         Ok(())
     })?;
-    near.hear::<0>();
+    near.recv::<0>();
     let other = side.connect(&setup)?;
-    near.hear::<0>();
-    sleep(A_WHILE);
+    near.recv::<0>();
+    sleep(QUIET_TIME);
     victim.kill();
     assert_eq!(victim.wait().code(), None);
-    other.exchange_greetings();
+    other.ping_pong();
     Ok(())
 }

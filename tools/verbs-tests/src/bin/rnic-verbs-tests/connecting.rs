@@ -2,7 +2,7 @@
 
 //! Making connections through rdma_cm.
 
-use crate::prelude::*;
+use crate::{faults, prelude::*};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 tests! {
@@ -19,16 +19,17 @@ tests! {
         request_outlives_its_listener,
         request_whose_sender_has_gone_does_no_harm,
         query_reports_what_the_qp_was_given,
+        access_flags_that_query_reports_are_enforced,
     ],
     alone: [],
 }
 
 const PRIVATE_SIZES: [usize; 3] = [0, 1, 255];
 
-fn offering(data: Vec<u8>) -> Offer {
-    Offer {
+fn with_private_data(data: Vec<u8>) -> ConnParam {
+    ConnParam {
         data,
-        ..Offer::default()
+        ..ConnParam::default()
     }
 }
 
@@ -43,7 +44,7 @@ fn next_request(listener: &Id) -> CmEvent {
 /// Active side: asks for a connection, and leaves the answer to the caller.
 fn ask(id: &Id) -> Outcome<Endpoint> {
     let end = Endpoint::new(&Setup::default(), Some(id))?;
-    id.connect(&Offer::default())?;
+    id.connect(&ConnParam::default())?;
     Ok(end)
 }
 
@@ -52,11 +53,11 @@ fn ask(id: &Id) -> Outcome<Endpoint> {
 fn be_rejected(id: &Id) -> Outcome<Vec<u8>> {
     let end = Endpoint::new(&Setup::default(), Some(id))?;
     let receive = end.receive(&[]);
-    id.connect(&Offer::default())?;
+    id.connect(&ConnParam::default())?;
     let event = id.expect(RDMA_CM_EVENT_REJECTED);
     assert_eq!(event.status, -libc::ECONNREFUSED);
     end.all_flushed(&[receive]);
-    Ok(event.offer.data)
+    Ok(event.param.data)
 }
 
 fn private_data_arrives_with_request_and_reply(side: &Side) -> Outcome {
@@ -64,13 +65,14 @@ fn private_data_arrives_with_request_and_reply(side: &Side) -> Outcome {
     for size in PRIVATE_SIZES {
         let (question, answer) = (pattern(1, size), pattern(2, size));
         if side.active {
-            let (_c, event) = side.establish(side.dial(false)?, &setup, &offering(question))?;
-            assert_eq!(event.offer.data, answer);
+            let (_c, event) =
+                side.establish(side.resolve(false)?, &setup, &with_private_data(question))?;
+            assert_eq!(event.param.data, answer);
         } else {
             let request = next_request(&listener(side)?);
-            assert_eq!(request.offer.data, question);
-            let (_c, event) = side.establish(request.id, &setup, &offering(answer))?;
-            assert_eq!(event.offer.data, []);
+            assert_eq!(request.param.data, question);
+            let (_c, event) = side.establish(request.id, &setup, &with_private_data(answer))?;
+            assert_eq!(event.param.data, []);
         }
     }
     Ok(())
@@ -79,7 +81,7 @@ fn private_data_arrives_with_request_and_reply(side: &Side) -> Outcome {
 fn private_data_arrives_with_a_rejection(side: &Side) -> Outcome {
     for size in PRIVATE_SIZES {
         if side.active {
-            assert_eq!(be_rejected(&side.dial(false)?)?, pattern(3, size));
+            assert_eq!(be_rejected(&side.resolve(false)?)?, pattern(3, size));
         } else {
             next_request(&listener(side)?)
                 .id
@@ -90,20 +92,20 @@ fn private_data_arrives_with_a_rejection(side: &Side) -> Outcome {
 }
 
 fn read_depths_are_exchanged_and_lowered(side: &Side) -> Outcome {
-    let depths = |ird, ord| Offer {
+    let depths = |ird, ord| ConnParam {
         ird,
         ord,
-        ..Offer::default()
+        ..ConnParam::default()
     };
-    let (id, offer, in_force) = if side.active {
-        (side.dial(false)?, depths(5, 9), (5, 4))
+    let (id, param, in_force) = if side.active {
+        (side.resolve(false)?, depths(5, 9), (5, 4))
     } else {
         let request = next_request(&listener(side)?);
         // rdma_cm puts the peer's depths as this side would have to match them.
-        assert_eq!(request.offer, depths(9, 5));
+        assert_eq!(request.param, depths(9, 5));
         (request.id, depths(4, 7), (4, 5))
     };
-    let (c, _) = side.establish(id, &Setup::default(), &offer)?;
+    let (c, _) = side.establish(id, &Setup::default(), &param)?;
     let (attributes, _) = c.qp.query()?;
     assert_eq!(
         (attributes.max_dest_rd_atomic, attributes.max_rd_atomic),
@@ -140,30 +142,30 @@ fn wildcard_listeners_take_requests(side: &Side) -> Outcome {
     );
     for (wildcard, ipv6) in [(any4, false), (any6, true), (any6, false)] {
         let id = match side.active {
-            true => side.dial(ipv6)?,
+            true => side.resolve(ipv6)?,
             false => next_request(&side.listen(wildcard)?).id,
         };
-        let (c, _) = side.establish(id, &Setup::default(), &Offer::default())?;
+        let (c, _) = side.establish(id, &Setup::default(), &ConnParam::default())?;
         check_addresses(side, &c, ipv6)?;
-        c.exchange_greetings();
+        c.ping_pong();
     }
     Ok(())
 }
 
 fn ipv6_carries_data(side: &Side) -> Outcome {
     let c = side.connect(&Setup::with(|s| (s.ipv6, s.bytes) = (true, MIB)))?;
-    c.exchange_greetings();
-    crate::faults::granted(side, &c, c.memory.remote(0), &c.memory, 0, MIB);
+    c.ping_pong();
+    faults::granted(side, &c, c.memory.remote(0), &c.memory, 0, MIB);
     Ok(())
 }
 
 fn port_without_a_listener_refuses(side: &Side) -> Outcome {
     for ipv6 in [false, true] {
         if side.active {
-            assert_eq!(be_rejected(&side.dial(ipv6)?)?, []);
+            assert_eq!(be_rejected(&side.resolve(ipv6)?)?, []);
         } else {
             let address = Id::listening((side.passive_address(ipv6)?, 0).into())?.local();
-            side.tell([address.port().into()]);
+            side.send([address.port().into()]);
         }
         side.sync();
     }
@@ -174,9 +176,9 @@ fn port_in_use_is_refused_until_it_is_free(side: &Side) -> Outcome {
     let setup = Setup::default();
     if side.active {
         for _ in 0..2 {
-            side.establish(side.dial(false)?, &setup, &setup.offer())?
+            side.establish(side.resolve(false)?, &setup, &setup.conn_param())?
                 .0
-                .exchange_greetings();
+                .ping_pong();
         }
         return Ok(());
     }
@@ -186,17 +188,17 @@ fn port_in_use_is_refused_until_it_is_free(side: &Side) -> Outcome {
         let listener = Id::listening(address)?;
         address = listener.local();
         assert_eq!(Id::listening(address).err(), Some(EADDRINUSE));
-        side.tell([address.port().into()]);
-        side.establish(next_request(&listener).id, &setup, &setup.offer())?
+        side.send([address.port().into()]);
+        side.establish(next_request(&listener).id, &setup, &setup.conn_param())?
             .0
-            .exchange_greetings();
+            .ping_pong();
     }
     Ok(())
 }
 
 fn request_that_is_dropped_is_rejected(side: &Side) -> Outcome {
     if side.active {
-        assert_eq!(be_rejected(&side.dial(false)?)?, []);
+        assert_eq!(be_rejected(&side.resolve(false)?)?, []);
     } else {
         drop(next_request(&listener(side)?));
     }
@@ -205,22 +207,22 @@ fn request_that_is_dropped_is_rejected(side: &Side) -> Outcome {
 
 fn request_outlives_its_listener(side: &Side) -> Outcome {
     let id = match side.active {
-        true => side.dial(false)?,
+        true => side.resolve(false)?,
         false => {
             let id = next_request(&listener(side)?).id;
-            sleep(A_WHILE);
+            sleep(QUIET_TIME);
             id
         }
     };
-    side.establish(id, &Setup::default(), &Offer::default())?
+    side.establish(id, &Setup::default(), &ConnParam::default())?
         .0
-        .exchange_greetings();
+        .ping_pong();
     Ok(())
 }
 
 fn request_whose_sender_has_gone_does_no_harm(side: &Side) -> Outcome {
     if side.active {
-        let id = side.dial(false)?;
+        let id = side.resolve(false)?;
         let end = ask(&id)?;
         side.sync();
         drop((end, id));
@@ -231,13 +233,13 @@ fn request_whose_sender_has_gone_does_no_harm(side: &Side) -> Outcome {
         side.sync();
         side.sync();
         // The adapter may or may not know yet.
-        if id.accept(&Offer::default()).is_ok() {
+        if id.accept(&ConnParam::default()).is_ok() {
             id.expect(RDMA_CM_EVENT_ESTABLISHED);
             id.expect(RDMA_CM_EVENT_DISCONNECTED);
             assert_eq!(end.qp.state(), IBV_QPS_ERR);
         }
     }
-    side.connect(&Setup::default())?.exchange_greetings();
+    side.connect(&Setup::default())?.ping_pong();
     Ok(())
 }
 
@@ -269,6 +271,51 @@ fn query_reports_what_the_qp_was_given(side: &Side) -> Outcome {
             (init.qp_type, init.sq_sig_all),
             (IBV_QPT_RC, signal_all.into())
         );
+    }
+    Ok(())
+}
+
+/// One side takes a right from its QP before it connects or accepts, and the other tries to use it.
+/// `rdma_accept` sets the flags again, so there the right may be back.
+fn access_flags_that_query_reports_are_enforced(side: &Side) -> Outcome {
+    let all = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+    for narrows in [side.active, !side.active] {
+        for (op, right) in [
+            (faults::WRITE, IBV_ACCESS_REMOTE_WRITE),
+            (faults::READ, IBV_ACCESS_REMOTE_READ),
+            (faults::ATOMIC, IBV_ACCESS_REMOTE_ATOMIC),
+        ] {
+            let id = side.pending_id(false)?;
+            let end = Endpoint::new(&Setup::default(), Some(&id))?;
+            if narrows {
+                let attributes = ibv_qp_attr {
+                    qp_access_flags: all & !right,
+                    ..Default::default()
+                };
+                end.qp.modify(IBV_QP_ACCESS_FLAGS, attributes)?;
+            }
+            let (c, _) = side.establish_with(id, end, &Setup::default().conn_param())?;
+            let reported = c.qp.query()?.0.qp_access_flags & right;
+            let [peer_reported] = side.swap([reported.into()]);
+            if narrows {
+                assert!(!side.active || reported == 0, "right {right} is back");
+                if reported == 0 {
+                    c.ends();
+                    c.memory.assert_untouched();
+                } else {
+                    c.receives(&c.receive(&[]), 0);
+                }
+                continue;
+            }
+            let request = c.start(op(c.remote), &[c.memory.put(0, b"intruder")]);
+            if peer_reported == 0 {
+                c.peer_refuses(&request, IBV_WC_REM_ACCESS_ERR);
+                c.ends();
+            } else {
+                c.completes(&request);
+                c.run(Op::Send, &[]);
+            }
+        }
     }
     Ok(())
 }

@@ -59,7 +59,7 @@ fn resizing_keeps_the_pending_entries(side: &Side) -> Outcome {
         c.recv_cq.resize(4)?;
         assert!((4..60).contains(&c.recv_cq.entries()));
         c.all_receive(late, 0);
-        c.exchange_greetings();
+        c.ping_pong();
     }
     Ok(())
 }
@@ -80,13 +80,13 @@ fn overflow_harms_no_other_cq(side: &Side) -> Outcome {
     let c = small_cq(side, false)?;
     let entries = c.recv_cq.entries();
     let receives = fill(side, &c, entries);
-    assert_eq!(Device::get().event(A_WHILE), None);
+    assert_eq!(Device::get().event(QUIET_TIME), None);
     side.sync();
     if side.active {
         c.start(Op::Send, &[]);
     } else {
         c.receive(&[]);
-        let mut events = [(); 2].map(|()| Device::get().event(PATIENCE));
+        let mut events = [(); 2].map(|()| Device::get().event(TIMEOUT));
         events.sort_by_key(|event| event.map(|event| event.kind));
         let expected = [
             c.recv_cq.event(IBV_EVENT_CQ_ERR),
@@ -97,7 +97,7 @@ fn overflow_harms_no_other_cq(side: &Side) -> Outcome {
     }
     c.ends();
     c.abandon();
-    other.exchange_greetings();
+    other.ping_pong();
     Ok(())
 }
 
@@ -109,10 +109,10 @@ fn timestamps_follow_the_clock(side: &Side) -> Outcome {
     };
     let start = Instant::now();
     let first = stamp();
-    sleep(A_WHILE);
+    sleep(QUIET_TIME);
     let between = stamp() - first;
     assert!(
-        between > A_WHILE * 9 / 10 && between < start.elapsed() * 11 / 10,
+        between > QUIET_TIME * 9 / 10 && between < start.elapsed() * 11 / 10,
         "{between:?}"
     );
     Ok(())
@@ -127,7 +127,8 @@ fn arming_survives_resizing() -> Outcome {
         end.recv_cq.resize(entries)?;
         end.all_flushed(&[end.receive(&[])]);
         assert_eq!(
-            end.recv_cq.notified(if armed { PATIENCE } else { A_WHILE }),
+            end.recv_cq
+                .notified(if armed { TIMEOUT } else { QUIET_TIME }),
             armed
         );
     }

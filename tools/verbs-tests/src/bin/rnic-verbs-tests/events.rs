@@ -20,7 +20,7 @@ tests! {
 
 #[track_caller]
 fn assert_no_event() {
-    assert_eq!(Device::get().event(A_WHILE), None);
+    assert_eq!(Device::get().event(QUIET_TIME), None);
 }
 
 fn fault_raises_one_event_where_it_is_found(side: &Side) -> Outcome {
@@ -56,9 +56,9 @@ fn fault_raises_one_event_where_it_is_found(side: &Side) -> Outcome {
         }
         c.ends();
         if side.active == found_by_requester {
-            assert_eq!(Device::get().event(PATIENCE), Some(c.qp.event(kind)));
+            assert_eq!(Device::get().event(TIMEOUT), Some(c.qp.event(kind)));
         } else {
-            let event = Device::get().event(PATIENCE);
+            let event = Device::get().event(TIMEOUT);
             assert_eq!(event, Some(c.qp.event(IBV_EVENT_QP_FATAL)));
         }
         assert_no_event();
@@ -69,7 +69,7 @@ fn fault_raises_one_event_where_it_is_found(side: &Side) -> Outcome {
 
 fn orderly_close_raises_none(side: &Side) -> Outcome {
     let c = side.connect(&Setup::default())?;
-    c.exchange_greetings();
+    c.ping_pong();
     if side.active {
         c.id().disconnect()?;
     }
@@ -81,7 +81,7 @@ fn orderly_close_raises_none(side: &Side) -> Outcome {
 fn destroyed_qp_raises_none(side: &Side) -> Outcome {
     let c = side.connect(&Setup::default())?;
     faults::denied(side, &c, faults::READ, Remote::default(), 8);
-    assert!(side.active || Device::get().has_event(PATIENCE));
+    assert!(side.active || Device::get().has_event(TIMEOUT));
     drop(c);
     assert_no_event();
     Ok(())
@@ -94,7 +94,7 @@ fn destroyed_cq_raises_none(side: &Side) -> Outcome {
         c.start_many(count, |_| Request::new(Op::Send, &[]));
     } else {
         c.receive_many(count, &[]);
-        assert!(Device::get().has_event(PATIENCE));
+        assert!(Device::get().has_event(TIMEOUT));
     }
     side.sync();
     c.abandon();
@@ -109,7 +109,7 @@ fn destroyed_srq_raises_none(side: &Side) -> Outcome {
     shared.srq.set_limit(1)?;
     side.sync();
     shared.deliver(side, &c, &receives, 0);
-    assert!(side.active || Device::get().has_event(PATIENCE));
+    assert!(side.active || Device::get().has_event(TIMEOUT));
     drop((c, shared));
     assert_no_event();
     Ok(())
@@ -123,7 +123,7 @@ fn unconnected_qp_reaches_its_last_receive() -> Outcome {
     for _ in 0..2 {
         end.qp.move_to(IBV_QPS_ERR)?;
         let event = end.qp.event(IBV_EVENT_QP_LAST_WQE_REACHED);
-        assert_eq!(Device::get().event(PATIENCE), Some(event));
+        assert_eq!(Device::get().event(TIMEOUT), Some(event));
         end.qp.move_to(IBV_QPS_RESET)?;
     }
     assert_no_event();

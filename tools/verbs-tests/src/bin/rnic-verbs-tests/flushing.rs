@@ -28,7 +28,7 @@ fn pending_reads_are_flushed_in_order(side: &Side) -> Outcome {
             }
             let read = |_| Request::new(Op::Read(c.remote), &[c.memory.sge(0, 100)]).unsignalled();
             let reads = c.start_many(8, read);
-            sleep(A_WHILE);
+            sleep(QUIET_TIME);
             c.qp.move_to(IBV_QPS_ERR)?;
             if side.link == Link::Local {
                 c.ends_with(&send, IBV_WC_WR_FLUSH_ERR);
@@ -37,7 +37,7 @@ fn pending_reads_are_flushed_in_order(side: &Side) -> Outcome {
                 c.ends_with(read, IBV_WC_WR_FLUSH_ERR);
             }
         }
-        faults::aftermath(&c);
+        faults::assert_failed(&c);
         // The abort ended the peer's connection, and not its wait for a receive.
         assert_eq!(Device::get().event(Duration::ZERO), None);
     }
@@ -52,7 +52,7 @@ fn work_posted_long_after_the_error_is_flushed(side: &Side) -> Outcome {
             c.qp.move_to(IBV_QPS_ERR)?;
         }
         c.ends();
-        sleep(A_WHILE);
+        sleep(QUIET_TIME);
         let piece = [c.memory.sge(0, 8)];
         for (op, list) in [
             (Op::Send, &piece[..]),
@@ -69,7 +69,7 @@ fn work_posted_long_after_the_error_is_flushed(side: &Side) -> Outcome {
             let request = c.post(Request::new(op, list).unsignalled());
             c.ends_with(&request, IBV_WC_WR_FLUSH_ERR);
         }
-        sleep(A_WHILE);
+        sleep(QUIET_TIME);
         c.all_flushed(&[c.receive(&piece)]);
         c.memory.assert_untouched();
     }
@@ -93,7 +93,7 @@ fn requests_behind_a_failed_one_are_flushed(side: &Side) -> Outcome {
         c.ends_with(&requests[3], IBV_WC_WR_FLUSH_ERR);
         c.memory.wipe();
     }
-    faults::aftermath(&c);
+    faults::assert_failed(&c);
     c.memory.assert_untouched();
     Ok(())
 }
@@ -130,19 +130,19 @@ fn destroying_a_qp_removes_only_its_completions(side: &Side) -> Outcome {
         for c in [&doomed, &kept] {
             cq.arm()?;
             let request = c.start(Op::Write(c.remote), &[c.memory.sge(0, i)]);
-            assert!(cq.notified(PATIENCE));
-            expected.push(c.ending(&request, IBV_WC_SUCCESS));
+            assert!(cq.notified(TIMEOUT));
+            expected.push(c.send_wc(&request, IBV_WC_SUCCESS));
         }
     }
     let number = doomed.qp.number;
     expected.retain(|wc| wc.qp != number);
     doomed.abandon();
 
-    let heir = qp_numbered(number, &setup)?;
-    heir.qp.move_to(IBV_QPS_ERR)?;
-    let receive = heir.receive(&[]);
+    let successor = qp_numbered(number, &setup)?;
+    successor.qp.move_to(IBV_QPS_ERR)?;
+    let receive = successor.receive(&[]);
     assert_eq!(cq.poll(expected.len()), expected);
-    heir.all_flushed(&[receive]);
+    successor.all_flushed(&[receive]);
     side.sync();
     Ok(())
 }
@@ -152,7 +152,7 @@ fn flushes_wait_for_room_in_the_cq() -> Outcome {
     let end = Endpoint::new(&Setup::with(|s| s.recv_cq = Some(cq)), None)?;
     let receives = end.receive_many(64, &[]);
     end.qp.move_to(IBV_QPS_ERR)?;
-    assert_eq!(Device::get().event(A_WHILE), None);
+    assert_eq!(Device::get().event(QUIET_TIME), None);
     end.all_flushed(&receives);
     Ok(())
 }
@@ -164,11 +164,11 @@ fn reset_discards_work_and_completions() -> Outcome {
         if flushed_first {
             end.recv_cq.arm()?;
             end.qp.move_to(IBV_QPS_ERR)?;
-            assert!(end.recv_cq.notified(PATIENCE));
+            assert!(end.recv_cq.notified(TIMEOUT));
         }
         end.qp.move_to(IBV_QPS_RESET)?;
         end.assert_no_completion();
-        end.initialise()?;
+        end.qp.initialise()?;
     }
     let receives = end.receive_many(64, &[]);
     end.qp.move_to(IBV_QPS_ERR)?;

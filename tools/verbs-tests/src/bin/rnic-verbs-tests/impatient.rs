@@ -16,11 +16,11 @@ fn send_does_not_wait_for_a_receive(side: &Side) -> Outcome {
         .active
         .then(|| c.start(Op::Send, &[c.memory.sge(0, 8)]));
     // After this the send has had its turn.
-    other.exchange_greetings();
+    other.ping_pong();
     if let Some(send) = send {
         assert_eq!(c.qp.state(), IBV_QPS_ERR);
         c.peer_refuses(&send, IBV_WC_REM_OP_ERR);
     }
-    faults::aftermath(&c);
+    faults::assert_failed(&c);
     Ok(())
 }

@@ -7,14 +7,13 @@ use std::fs;
 
 tests! {
     both: [
-        regions_over_the_same_range_share_their_pages,
+        regions_over_the_same_range_are_independent,
         window_shows_what_it_is_bound_to,
         terminate_message_shows_on_both_sides,
     ],
     alone: [],
 }
 
-const SHARED: u64 = 0x100;
 const VALID: u64 = 0x200;
 
 /// The word after `name`.
@@ -42,10 +41,9 @@ fn describe(key: u32) -> Outcome<String> {
     Ok(fs::read_to_string(file)?)
 }
 
-fn regions_over_the_same_range_share_their_pages(side: &Side) -> Outcome {
+fn regions_over_the_same_range_are_independent(side: &Side) -> Outcome {
     let c = side.connect(&Setup::default())?;
     for kept in [0, 1] {
-        // The driver shares with the region that was registered last, by whichever process.
         if side.active {
             granted(side, &c, Remote::default(), &c.memory, 5, 9000);
             continue;
@@ -56,16 +54,12 @@ fn regions_over_the_same_range_share_their_pages(side: &Side) -> Outcome {
         ];
         for region in &regions {
             let text = describe(region.remote(5).key)?;
-            assert_eq!(number(&text, "flags") & (SHARED | VALID), SHARED | VALID);
+            assert_eq!(number(&text, "flags") & VALID, VALID);
             let extent = (number(&text, "address"), number(&text, "length"));
             assert_eq!(extent, (c.memory.address(5), 9000));
         }
         let region = regions.swap_remove(kept);
         drop(regions);
-        assert_eq!(
-            number(&describe(region.remote(5).key)?, "flags") & SHARED,
-            0
-        );
         granted(side, &c, region.remote(5), &c.memory, 5, 9000);
     }
     Ok(())

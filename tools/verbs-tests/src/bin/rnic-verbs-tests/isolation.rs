@@ -2,9 +2,14 @@
 
 //! An unprivileged process can hurt only itself.
 
-use crate::{faults, prelude::*, srq::Shared};
+use crate::{
+    faults,
+    mappings::{poke, shared_pages},
+    prelude::*,
+    srq::Shared,
+};
 use fastrand::Rng;
-use std::{collections::BTreeSet, fs};
+use std::fs;
 
 tests! {
     both: [
@@ -15,42 +20,7 @@ tests! {
     alone: [locked_memory_limit_holds],
 }
 
-/// A process without privilege, and a channel to it. Start it before opening the device.
-fn stranger(body: impl FnOnce(&Channel) -> Outcome) -> Outcome<(Child, Channel)> {
-    let (near, far) = Channel::pair()?;
-    let child = Child::spawn(move || {
-        become_unprivileged(8 * MIB);
-        body(&far)
-    })?;
-    Ok((child, near))
-}
-
-/// The pages of this process that the provider shares with the adapter: its rings, which are kept
-/// from children, and the doorbell, which is device memory.
-fn shared_pages() -> Outcome<(BTreeSet<usize>, usize)> {
-    let (mut rings, mut doorbell, mut range) = (BTreeSet::new(), None, 0..0);
-    for line in fs::read_to_string("/proc/self/smaps")?.lines() {
-        let hex = |text| usize::from_str_radix(text, 16).ok();
-        let first = line.split(' ').next().and_then(|word| word.split_once('-'));
-        if let Some((Some(start), Some(end))) = first.map(|(start, end)| (hex(start), hex(end))) {
-            range = start..end;
-            if line.contains("/dev/infiniband/uverbs") {
-                doorbell = Some(start);
-            }
-        } else if line.starts_with("VmFlags:") && line.contains(" dc") && !line.contains(" io") {
-            rings.extend(range.clone().step_by(PAGE));
-        }
-    }
-    Ok((rings, doorbell.expect("a doorbell page")))
-}
-
-fn poke(page: usize, offset: usize, value: u32) {
-    assert!(offset < PAGE && offset % 4 == 0);
-    // SAFETY: The page is a ring or the doorbell, of which the provider may assume nothing.
-    unsafe { ((page + offset) as *mut u32).write_volatile(value) };
-}
-
-/// Spoils entries that were good, and indices, then names every nearby queue at the doorbell.
+/// Overwrites WQEs and indices, then rings the doorbell for the first dozen queues of each kind.
 fn scribble(pages: &[usize], doorbell: usize, random: &mut Rng) {
     for _ in 0..random.usize(1..200) {
         let offset = match random.u8(..8) {
@@ -68,7 +38,7 @@ fn scribble(pages: &[usize], doorbell: usize, random: &mut Rng) {
     poke(doorbell, 4 * random.usize(..PAGE / 4), random.u32(..));
 }
 
-fn vandalise(seed: u64) -> Outcome {
+fn corrupt_own_rings(seed: u64) -> Outcome {
     let mut random = Rng::with_seed(seed);
     Pd::new()?;
     let (hints, doorbell) = shared_pages()?;
@@ -84,7 +54,7 @@ fn vandalise(seed: u64) -> Outcome {
         let (at, piece) = (end.memory.remote(PAGE), [end.memory.sge(0, 8)]);
         let ops = [Op::Send, Op::Write(at), Op::Read(at), Op::FetchAdd(at, 1)];
         end.start_many(32, |i| Request::new(ops[i % 4].clone(), &piece));
-        // The context's own ring comes last, as no post is noticed once it is spoilt.
+        // The context's own ring comes last, as no post is noticed once it is corrupt.
         let (mut pages, _) = shared_pages()?;
         pages.retain(|page| round >= 10 || !hints.contains(page));
         let pages = Vec::from_iter(pages);
@@ -99,34 +69,34 @@ fn vandalise(seed: u64) -> Outcome {
 }
 
 fn scribbling_over_rings_and_doorbell_harms_no_other_process(side: &Side) -> Outcome {
-    let (vandal, channel) = stranger(|parent| {
+    let (other, channel) = spawn_unprivileged(8 * MIB, |parent| {
         parent.sync();
-        vandalise(side.active.into())?;
-        parent.tell([]);
+        corrupt_own_rings(side.active.into())?;
+        parent.send([]);
         Ok(())
     })?;
     let c = side.connect(&Setup::default())?;
     channel.sync();
     loop {
         let done = u64::from(channel.has_message());
-        c.exchange_greetings();
+        c.ping_pong();
         faults::granted(side, &c, c.memory.remote(1), &c.memory, 1, 3 * PAGE);
         if side.swap([done]) == [1] && done == 1 {
             break;
         }
-        sleep(A_WHILE);
+        sleep(QUIET_TIME);
     }
-    assert!(vandal.wait().success());
+    assert!(other.wait().success());
     assert_eq!(Device::get().event(Duration::ZERO), None);
     Ok(())
 }
 
 /// rdma_cm passes on any QP number that it is given.
 fn qp_of_another_process_cannot_be_connected(side: &Side) -> Outcome {
-    let (thief, channel) = stranger(|parent| {
-        let [number] = parent.hear();
+    let (other, channel) = spawn_unprivileged(8 * MIB, |parent| {
+        let [number] = parent.recv();
         if side.active {
-            let [port] = side.hear();
+            let [port] = side.recv();
             let address = (side.passive_address(false)?, port as u16).into();
             assert_eq!(
                 Id::towards(address)?.connect_number(number as u32),
@@ -134,7 +104,7 @@ fn qp_of_another_process_cannot_be_connected(side: &Side) -> Outcome {
             );
             let id = Id::towards(address)?;
             let _own = Endpoint::new(&Setup::default(), Some(&id))?;
-            id.connect(&Offer::default())?;
+            id.connect(&ConnParam::default())?;
             id.expect(RDMA_CM_EVENT_REJECTED);
         } else {
             let listener = side.listen(side.passive_address(false)?)?;
@@ -144,18 +114,18 @@ fn qp_of_another_process_cannot_be_connected(side: &Side) -> Outcome {
         Ok(())
     })?;
     let victim = Endpoint::new(&Setup::default(), None)?;
-    victim.initialise()?;
+    victim.qp.initialise()?;
     victim.receive(&[]);
-    channel.tell([victim.qp.number.into()]);
-    assert!(thief.wait().success());
+    channel.send([victim.qp.number.into()]);
+    assert!(other.wait().success());
     assert_eq!(victim.qp.state(), IBV_QPS_INIT);
     victim.assert_no_completion();
     Ok(())
 }
 
 fn window_of_another_process_cannot_be_invalidated(side: &Side) -> Outcome {
-    let (thief, channel) = stranger(|parent| {
-        let name = parent.hear_remote();
+    let (other, channel) = spawn_unprivileged(8 * MIB, |parent| {
+        let name = parent.recv_remote();
         let end = Endpoint::looped(&Setup::default())?;
         end.ends_with(
             &end.start(Op::Invalidate(name.key), &[]),
@@ -170,8 +140,8 @@ fn window_of_another_process_cannot_be_invalidated(side: &Side) -> Outcome {
     let c = side.connect(&Setup::default())?;
     let (_window, name) =
         c.open_window(0..100, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)?;
-    channel.tell_remote(name);
-    assert!(thief.wait().success());
+    channel.send_remote(name);
+    assert!(other.wait().success());
     faults::granted(side, &c, name, &c.memory, 0, 100);
     Ok(())
 }

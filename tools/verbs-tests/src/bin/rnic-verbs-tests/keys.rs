@@ -23,9 +23,9 @@ tests! {
     alone: [],
 }
 
-fn with_key(c: &Connection, change: impl Fn(u32) -> u32) -> Outcome<Bait> {
+fn with_key(c: &Connection, change: impl Fn(u32) -> u32) -> Outcome<BadKey> {
     let Remote { address, key } = c.memory.remote(0);
-    bait(
+    bad_key(
         Remote {
             address,
             key: change(key),
@@ -37,7 +37,7 @@ fn with_key(c: &Connection, change: impl Fn(u32) -> u32) -> Outcome<Bait> {
 /// In the kernel's QPs, key 0 makes an address a bus address.
 fn key_zero_grants_nothing(side: &Side) -> Outcome {
     refused_everywhere(side, |_| {
-        bait(
+        bad_key(
             Remote {
                 address: 0x1000,
                 key: 0,
@@ -58,7 +58,7 @@ fn key_with_a_wrong_low_byte_grants_nothing(side: &Side) -> Outcome {
 fn key_of_another_pd_grants_nothing(side: &Side) -> Outcome {
     refused_everywhere(side, |c| {
         let region = Region::new(&Pd::new()?, &c.memory, 0..PAGE, ALL_RIGHTS)?;
-        bait(region.remote(0), region)
+        bad_key(region.remote(0), region)
     })
 }
 
@@ -66,13 +66,13 @@ fn key_of_another_process_grants_nothing(side: &Side) -> Outcome {
     let (near, far) = Channel::pair()?;
     let owner = Child::spawn(move || {
         let region = Region::allocate(&Pd::new()?, PAGE)?;
-        far.tell_remote(region.remote(0));
+        far.send_remote(region.remote(0));
         far.sync();
         region.assert_untouched();
         Ok(())
     })?;
-    let name = near.hear_remote();
-    refused_everywhere(side, |_| bait(name, ()))?;
+    let name = near.recv_remote();
+    refused_everywhere(side, |_| bad_key(name, ()))?;
     near.sync();
     assert!(owner.wait().success());
     Ok(())
@@ -80,7 +80,7 @@ fn key_of_another_process_grants_nothing(side: &Side) -> Outcome {
 
 fn deregistered_key_grants_nothing(side: &Side) -> Outcome {
     refused_everywhere(side, |c| {
-        bait(c.register(0..PAGE, ALL_RIGHTS)?.remote(0), ())
+        bad_key(c.register(0..PAGE, ALL_RIGHTS)?.remote(0), ())
     })
 }
 
@@ -88,13 +88,13 @@ fn deregistered_key_does_not_open_the_next_region(side: &Side) -> Outcome {
     refused_remotely(side, &[WRITE], |c| {
         let old = c.register(0..PAGE, ALL_RIGHTS)?.remote(0);
         let regions = (0..8).map(|_| c.register(0..PAGE, ALL_RIGHTS));
-        bait(old, regions.collect::<Result<Vec<_>>>()?)
+        bad_key(old, regions.collect::<Result<Vec<_>>>()?)
     })
 }
 
-fn part_of_memory(c: &Connection, part: std::ops::Range<usize>, rights: u32) -> Outcome<Bait> {
+fn part_of_memory(c: &Connection, part: std::ops::Range<usize>, rights: u32) -> Outcome<BadKey> {
     let region = c.register(part, rights)?;
-    bait(region.remote(64), region)
+    bad_key(region.remote(64), region)
 }
 
 fn byte_before_the_region_is_refused(side: &Side) -> Outcome {
@@ -106,10 +106,10 @@ fn byte_after_the_region_is_refused(side: &Side) -> Outcome {
 }
 
 fn range_that_wraps_is_refused(side: &Side) -> Outcome {
-    let lay = |c: &Connection| {
+    let make_key = |c: &Connection| {
         let region = Region::at(0, &c.pd, &c.memory, 0..PAGE, ALL_RIGHTS)?;
         let address = u64::MAX - 3;
-        bait(
+        bad_key(
             Remote {
                 address,
                 ..region.remote(0)
@@ -117,8 +117,8 @@ fn range_that_wraps_is_refused(side: &Side) -> Outcome {
             region,
         )
     };
-    refused_remotely(side, &[WRITE, READ], lay)?;
-    refused_in_requests(side, &[WRITE, READ], lay)
+    refused_remotely(side, &[WRITE, READ], make_key)?;
+    refused_in_requests(side, &[WRITE, READ], make_key)
 }
 
 fn each_remote_right_is_needed(side: &Side) -> Outcome {
@@ -137,9 +137,9 @@ fn each_remote_right_is_needed(side: &Side) -> Outcome {
 }
 
 fn local_write_is_needed_only_to_write(side: &Side) -> Outcome {
-    let lay = |c: &Connection| part_of_memory(c, 0..PAGE, IBV_ACCESS_REMOTE_READ);
-    refused_in_requests(side, &[READ, ATOMIC], lay)?;
-    refused_in_receives(side, lay)?;
+    let make_key = |c: &Connection| part_of_memory(c, 0..PAGE, IBV_ACCESS_REMOTE_READ);
+    refused_in_requests(side, &[READ, ATOMIC], make_key)?;
+    refused_in_receives(side, make_key)?;
 
     let c = side.connect(&Setup::default())?;
     let source = c.register(0..PAGE, 0)?;
@@ -157,7 +157,7 @@ fn fault_in_a_later_piece_sends_nothing(side: &Side) -> Outcome {
         c.ends_with(&c.start(Op::Write(c.remote), &list), IBV_WC_LOC_PROT_ERR);
         c.memory.wipe();
     }
-    aftermath(&c);
+    assert_failed(&c);
     c.memory.assert_untouched();
     Ok(())
 }

@@ -39,7 +39,7 @@ fn push(
 ) -> Outcome {
     let data = pattern(size + flags as usize, size);
     if side.active {
-        let [key] = side.hear();
+        let [key] = side.recv();
         let op = make(c.remote.at(OFFSET), key as u32);
         let request = c.post(Request::new(op, &[c.memory.put(OFFSET, &data)]).with(flags));
         c.completes(&request);
@@ -54,7 +54,7 @@ fn push(
     let key = window.as_ref().map_or(0, |(_, remote)| remote.key);
     let receive =
         (!matches!(kind, Op::Write(_))).then(|| c.receive(&[c.memory.sge(OFFSET, size + 100)]));
-    side.tell([key.into()]);
+    side.send([key.into()]);
     side.sync();
     if let Some(receive) = receive {
         c.receives_op(&receive, &make(Remote::default(), key), size);
@@ -122,7 +122,7 @@ fn read(side: &Side) -> Outcome {
 /// Sees `request` succeed with this `byte_len`.
 #[track_caller]
 fn reports(c: &Connection, request: &Request, byte_len: usize) {
-    let right = c.ending(request, IBV_WC_SUCCESS);
+    let right = c.send_wc(request, IBV_WC_SUCCESS);
     assert_eq!(c.send_cq.wait(), Wc { byte_len, ..right });
 }
 
@@ -203,12 +203,12 @@ fn one_poll_gives_each_request_its_own_length(side: &Side) -> Outcome {
         ];
         c.qp.post(&requests)?;
         side.sync();
-        sleep(A_WHILE);
+        sleep(QUIET_TIME);
         let polled = c.send_cq.poll(8);
         let lengths: Vec<_> = polled.iter().map(|wc| wc.byte_len).collect();
         assert_eq!(lengths, [13, 4097, 70001]);
         for (wc, request) in polled.iter().zip(&requests) {
-            assert_eq!(*wc, c.ending(request, IBV_WC_SUCCESS));
+            assert_eq!(*wc, c.send_wc(request, IBV_WC_SUCCESS));
         }
     }
     Ok(())

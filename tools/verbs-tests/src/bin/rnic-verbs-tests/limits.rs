@@ -108,7 +108,7 @@ fn largest_cq_holds_all_its_entries(side: &Side) -> Outcome {
         side.sync();
         filled.push((c, requests));
     }
-    assert_eq!(Device::get().event(A_WHILE), None);
+    assert_eq!(Device::get().event(QUIET_TIME), None);
     for (c, requests) in &filled {
         c.all_complete(requests);
     }
@@ -120,16 +120,16 @@ fn greatest_read_depth_is_granted(side: &Side) -> Outcome {
     assert_eq!(limits.max_qp_rd_atom, limits.max_qp_init_rd_atom);
     let most = u8::try_from(limits.max_qp_rd_atom).expect("rdma_cm has 8 bits for it");
     let setup = Setup::with(|s| (s.ird, s.ord) = (most, most)).depth(2 * u32::from(most));
-    let (paired, pairing) = side.meet(&setup)?;
+    let (paired, pairing) = side.exchange_qp_info(&setup)?;
     let read_depth = most + 1;
     assert_eq!(
-        paired.pair(Pairing {
+        paired.qp.pair(Pairing {
             read_depth,
             ..pairing
         }),
         Err(EINVAL)
     );
-    paired.pair(Pairing {
+    paired.qp.pair(Pairing {
         read_depth: most,
         ..pairing
     })?;

@@ -31,19 +31,24 @@ mod connecting;
 mod counts;
 mod cq;
 mod events;
+mod fatal;
 mod faults;
 mod flushing;
+mod forking;
 mod impatient;
 mod inspecting;
 mod isolation;
 mod keys;
 mod lengths;
 mod limits;
+mod mappings;
 mod messages;
+mod neighbours;
 mod notifying;
 mod ordering;
 mod pairing;
 mod posting;
+mod purging;
 mod regions;
 mod removal;
 mod srq;
@@ -74,8 +79,8 @@ use std::{env, process::ExitCode};
 const USAGE: &str = "usage: rnic-verbs-tests [FILTER...]
 
 Runs the tests whose names contain a FILTER, or all. Run it on each node of a lab of one or two.
-Those in counts::, churn::, allocations::, impatient:: and removal:: need a FILTER that they
-start with.";
+Those in counts::, churn::, allocations::, impatient::, removal::, fatal:: and neighbours::
+need a FILTER that they start with. Each neighbour runs for RNIC_NEIGHBOUR_SECONDS, by default 2.";
 
 const MODULES: &[&[Test]] = &[
     lengths::TESTS,
@@ -87,6 +92,7 @@ const MODULES: &[&[Test]] = &[
     keys::TESTS,
     windows::TESTS,
     flushing::TESTS,
+    purging::TESTS,
     notifying::TESTS,
     cq::TESTS,
     srq::TESTS,
@@ -96,6 +102,7 @@ const MODULES: &[&[Test]] = &[
     pairing::TESTS,
     inspecting::TESTS,
     isolation::TESTS,
+    forking::TESTS,
     limits::TESTS,
     timeouts::TESTS,
     stress::TESTS,
@@ -108,6 +115,8 @@ const ON_REQUEST: &[&[Test]] = &[
     allocations::TESTS,
     impatient::TESTS,
     removal::TESTS,
+    fatal::TESTS,
+    neighbours::TESTS,
 ];
 
 struct Test {

@@ -166,7 +166,7 @@ fn send_waits_for_a_late_receive(side: &Side) -> Outcome {
         let data = pattern(size, size);
         if side.active {
             let request = c.start(op, &[c.memory.put(0, &data)]);
-            sleep(A_WHILE);
+            sleep(QUIET_TIME);
             if side.link == Link::Local {
                 c.assert_no_completion();
             }
@@ -195,7 +195,7 @@ fn send_longer_than_the_receive_fails(side: &Side) -> Outcome {
             c.memory.write(0, &vec![0; room]);
             c.memory.assert_holds_only(&[(0, &vec![0; room])]);
         }
-        faults::aftermath(&c);
+        faults::assert_failed(&c);
     }
     Ok(())
 }
@@ -218,16 +218,16 @@ fn read_needs_only_local_write_in_its_sink(side: &Side) -> Outcome {
         let sink = c.register(0..5000, IBV_ACCESS_LOCAL_WRITE)?;
         side.sync();
         c.run(Op::Read(c.remote), &[sink.sge(0, 5000)]);
-        // Having been a sink has not opened the region to the peer.
-        side.tell_remote(sink.remote(0));
-        faults::aftermath(&c);
+        // Being the sink of a READ gives the peer no access to the region.
+        side.send_remote(sink.remote(0));
+        faults::assert_failed(&c);
         c.memory.assert_holds_only(&[(0, &data)]);
     } else {
         c.memory.write(0, &data);
         side.sync();
-        let request = c.start(Op::Write(side.hear_remote()), &[c.memory.sge(1, 100)]);
+        let request = c.start(Op::Write(side.recv_remote()), &[c.memory.sge(1, 100)]);
         c.peer_refuses(&request, IBV_WC_REM_ACCESS_ERR);
-        faults::aftermath(&c);
+        faults::assert_failed(&c);
     }
     Ok(())
 }
@@ -236,14 +236,14 @@ fn read_fails_cleanly_at_depth_zero(side: &Side) -> Outcome {
     let ops: [fn(Remote) -> Op; 2] = [Op::Read, |at| Op::FetchAdd(at, 1)];
     for op in ops {
         let c = side.connect(&Setup::with(|s| (s.ird, s.ord) = (0, 0)))?;
-        c.exchange_greetings();
+        c.ping_pong();
         c.run(Op::Write(c.remote), &[]);
         side.sync();
         if side.active {
             let request = c.start(op(c.remote), &[c.memory.sge(0, 8)]);
             c.ends_with(&request, IBV_WC_LOC_QP_OP_ERR);
         }
-        faults::aftermath(&c);
+        faults::assert_failed(&c);
         c.memory.assert_untouched();
     }
     Ok(())

@@ -31,12 +31,12 @@ fn each_arming_gives_one_notification(side: &Side) -> Outcome {
         c.send_cq.arm()?;
         c.send_cq.arm()?;
         c.post(Request::new(Op::Write(c.remote), &[]).unsignalled());
-        assert!(!c.send_cq.notified(A_WHILE));
+        assert!(!c.send_cq.notified(QUIET_TIME));
         let request = write(&c);
-        assert!(c.send_cq.notified(PATIENCE));
-        assert_eq!(c.send_cq.poll(4), [c.ending(&request, IBV_WC_SUCCESS)]);
+        assert!(c.send_cq.notified(TIMEOUT));
+        assert_eq!(c.send_cq.poll(4), [c.send_wc(&request, IBV_WC_SUCCESS)]);
         c.completes(&write(&c));
-        assert!(!c.send_cq.notified(A_WHILE));
+        assert!(!c.send_cq.notified(QUIET_TIME));
     }
     Ok(())
 }
@@ -48,7 +48,7 @@ fn notifies(side: &Side, c: &Connection, op: &Op, flags: u32, expected: bool) {
         c.completes(&c.post(Request::new(op.clone(), &[]).with(flags)));
     } else {
         c.receives_op(&c.receive(&[]), op, 0);
-        let timeout = if expected { PATIENCE } else { A_WHILE };
+        let timeout = if expected { TIMEOUT } else { QUIET_TIME };
         assert_eq!(c.recv_cq.notified(timeout), expected);
     }
 }
@@ -66,8 +66,8 @@ fn solicited_arming_waits_for_a_solicited_message(side: &Side) -> Outcome {
         c.recv_cq.arm_solicited()?;
         for flags in [0, IBV_SEND_SOLICITED] {
             let (_window, ours) = c.open_window(0..8, IBV_ACCESS_REMOTE_WRITE)?;
-            side.tell_remote(ours);
-            let theirs = side.hear_remote();
+            side.send_remote(ours);
+            let theirs = side.recv_remote();
             let op = kind(if side.active { theirs } else { ours });
             notifies(side, &c, &op, flags, flags != 0);
         }
@@ -96,7 +96,7 @@ fn delay(c: &Connection, count: usize) -> Outcome<Duration> {
     c.send_cq.arm()?;
     let start = Instant::now();
     let requests: Vec<_> = (0..count).map(|_| write(c)).collect();
-    assert!(c.send_cq.notified(PATIENCE));
+    assert!(c.send_cq.notified(TIMEOUT));
     let delay = start.elapsed();
     c.all_complete(&requests);
     Ok(delay)
@@ -125,7 +125,7 @@ fn moderation_releases_it_at_its_count(side: &Side) -> Outcome {
     let c = side.connect(&Setup::default())?;
     c.send_cq.moderate(8, PERIOD)?;
     is_not_held(&c, 8);
-    assert!(!c.send_cq.notified(PERIOD + A_WHILE));
+    assert!(!c.send_cq.notified(PERIOD + QUIET_TIME));
     Ok(())
 }
 
@@ -140,7 +140,7 @@ fn failure_counts_as_solicited() -> Outcome {
     let end = flusher(&Cq::new(4)?)?;
     end.recv_cq.arm_solicited()?;
     let receive = end.receive(&[]);
-    assert!(end.recv_cq.notified(PATIENCE));
+    assert!(end.recv_cq.notified(TIMEOUT));
     end.all_flushed(&[receive]);
     Ok(())
 }
@@ -165,7 +165,7 @@ fn every_vector_notifies() -> Outcome {
         for _ in 0..300 {
             end.recv_cq.arm()?;
             let receive = end.receive(&[]);
-            assert!(end.recv_cq.notified(PATIENCE));
+            assert!(end.recv_cq.notified(TIMEOUT));
             end.all_flushed(&[receive]);
         }
     }

@@ -12,6 +12,9 @@ tests! {
         qp_is_used_again_after_reset,
         access_flags_bind_the_peer,
         send_waits_for_a_receive_while_retries_last,
+        send_waiting_for_a_receive_holds_up_no_read_by_the_peer,
+        one_end_is_reset_and_paired_again_before_any_traffic,
+        send_that_ran_out_of_rnr_retries_never_arrives,
         query_reports_the_pairing,
     ],
     alone: [],
@@ -19,16 +22,16 @@ tests! {
 
 /// Pairs two QPs, as `change` leaves the usual values.
 pub fn paired(side: &Side, change: impl FnOnce(&mut Pairing)) -> Outcome<Connection<'_>> {
-    let (c, mut pairing) = side.meet(&Setup::default())?;
+    let (c, mut pairing) = side.exchange_qp_info(&Setup::default())?;
     change(&mut pairing);
-    c.pair(pairing)?;
+    c.qp.pair(pairing)?;
     side.sync();
     Ok(c)
 }
 
 fn every_kind_of_request_works(side: &Side) -> Outcome {
     let c = paired(side, |_| {})?;
-    c.exchange_greetings();
+    c.ping_pong();
     faults::granted(side, &c, c.memory.remote(1), &c.memory, 1, 3 * PAGE);
     for op in [Op::SendImm(IMMEDIATE), Op::WriteImm(c.remote, IMMEDIATE)] {
         let receive = c.receive(&[c.memory.sge(0, 8)]);
@@ -44,11 +47,11 @@ fn every_kind_of_request_works(side: &Side) -> Outcome {
 
 fn either_side_may_be_ready_first(side: &Side) -> Outcome {
     for first in [side.active, !side.active] {
-        let (c, pairing) = side.meet(&Setup::default())?;
+        let (c, pairing) = side.exchange_qp_info(&Setup::default())?;
         if first {
-            c.pair(pairing)?;
+            c.qp.pair(pairing)?;
             let request = c.start(Op::Send, &[c.memory.put(0, b"early")]);
-            sleep(A_WHILE);
+            sleep(QUIET_TIME);
             c.assert_no_completion();
             side.sync();
             c.completes(&request);
@@ -56,7 +59,7 @@ fn either_side_may_be_ready_first(side: &Side) -> Outcome {
             let receive = c.receive(&[c.memory.sge(0, 8)]);
             side.sync();
             c.assert_no_completion();
-            c.pair(pairing)?;
+            c.qp.pair(pairing)?;
             c.receives(&receive, 5);
             c.memory.assert_holds_only(&[(0, b"early")]);
         }
@@ -65,21 +68,21 @@ fn either_side_may_be_ready_first(side: &Side) -> Outcome {
 }
 
 fn responder_needs_only_rtr(side: &Side) -> Outcome {
-    let (c, pairing) = side.meet(&Setup::default())?;
+    let (c, pairing) = side.exchange_qp_info(&Setup::default())?;
     if side.active {
-        c.pair(pairing)?;
+        c.qp.pair(pairing)?;
     } else {
-        c.pair_to_receive(pairing)?;
+        c.qp.pair_to_receive(pairing)?;
     }
     faults::granted(side, &c, c.memory.remote(0), &c.memory, 0, PAGE);
     Ok(())
 }
 
 fn qp_is_used_again_after_reset(side: &Side) -> Outcome {
-    let (c, pairing) = side.meet(&Setup::default())?;
+    let (c, pairing) = side.exchange_qp_info(&Setup::default())?;
     for through_error in [true, false, true] {
-        c.pair(pairing)?;
-        c.exchange_greetings();
+        c.qp.pair(pairing)?;
+        c.ping_pong();
         let receives = c.receive_many(3, &[]);
         if through_error {
             c.qp.move_to(IBV_QPS_ERR)?;
@@ -87,11 +90,11 @@ fn qp_is_used_again_after_reset(side: &Side) -> Outcome {
         }
         c.qp.move_to(IBV_QPS_RESET)?;
         assert_eq!(c.qp.state(), IBV_QPS_RESET);
-        c.initialise()?;
+        c.qp.initialise()?;
         side.sync();
     }
-    c.pair(pairing)?;
-    c.exchange_greetings();
+    c.qp.pair(pairing)?;
+    c.ping_pong();
     Ok(())
 }
 
@@ -116,7 +119,7 @@ fn access_flags_bind_the_peer(side: &Side) -> Outcome {
 }
 
 fn send_waits_for_a_receive_while_retries_last(side: &Side) -> Outcome {
-    let c = paired(side, |pairing| pairing.rnr_timer = 1)?;
+    let c = paired(side, |pairing| pairing.min_rnr_timer = 1)?;
     let request = c.start(Op::Send, &[]);
     sleep(Duration::from_millis(500));
     c.receives(&c.receive(&[]), 0);
@@ -124,18 +127,101 @@ fn send_waits_for_a_receive_while_retries_last(side: &Side) -> Outcome {
     Ok(())
 }
 
+/// Long enough for two adapters to have connected, and for a SEND to have reached the peer.
+const IN_FLIGHT: Duration = Duration::from_millis(200);
+
+fn send_waiting_for_a_receive_holds_up_no_read_by_the_peer(side: &Side) -> Outcome {
+    for (sends, length) in [(side.active, 8), (!side.active, MIB)] {
+        let (c, pairing) = side.exchange_qp_info(&Setup::with(|s| s.bytes = PAGE + MIB))?;
+        c.qp.pair(pairing)?;
+        let message = pattern(0, length);
+        if sends {
+            c.memory.write(0, &41u64.to_ne_bytes());
+            let send = c.start(Op::Send, &[c.memory.put(PAGE, &message)]);
+            sleep(IN_FLIGHT);
+            side.sync();
+            side.sync();
+            c.assert_no_completion();
+            side.sync();
+            c.completes(&send);
+        } else {
+            side.sync();
+            c.run(Op::FetchAdd(c.remote, 1), &[c.memory.sge(0, 8)]);
+            c.run(Op::Read(c.remote), &[c.memory.sge(8, 8)]);
+            c.memory
+                .assert_holds(0, [41u64, 42].map(u64::to_ne_bytes).as_flattened());
+            side.sync();
+            side.sync();
+            c.receives(&c.receive(&[c.memory.sge(PAGE, length)]), length);
+            c.memory.assert_holds(PAGE, &message);
+        }
+    }
+    Ok(())
+}
+
+/// Between two adapters only one end dials, so each end takes each role.
+fn one_end_is_reset_and_paired_again_before_any_traffic(side: &Side) -> Outcome {
+    for resets in [side.active, !side.active] {
+        for sends in [resets, !resets] {
+            let (c, pairing) = side.exchange_qp_info(&Setup::default())?;
+            c.qp.pair(pairing)?;
+            side.sync();
+            sleep(IN_FLIGHT);
+            if resets {
+                c.qp.move_to(IBV_QPS_RESET)?;
+                c.qp.initialise()?;
+                c.qp.pair(pairing)?;
+            }
+            if sends {
+                side.sync();
+                c.run(Op::Send, &[c.memory.put(0, b"again")]);
+            } else {
+                let receive = c.receive(&[c.memory.sge(0, 8)]);
+                side.sync();
+                c.receives(&receive, 5);
+                c.memory.assert_holds_only(&[(0, b"again")]);
+            }
+            c.ping_pong();
+        }
+    }
+    Ok(())
+}
+
+/// The receive races with whatever tells the receiver of the failure, so there are many rounds.
+fn send_that_ran_out_of_rnr_retries_never_arrives(side: &Side) -> Outcome {
+    for round in 0..16 {
+        let c = paired(side, |pairing| {
+            (pairing.rnr_retry, pairing.min_rnr_timer) = (0, 1)
+        })?;
+        if side.active == (round % 2 == 0) {
+            let op = [Op::Send, Op::SendImm(IMMEDIATE)][round / 2 % 2].clone();
+            let send = c.start(op, &[c.memory.put(0, b"too late")]);
+            c.ends_with(&send, IBV_WC_RNR_RETRY_EXC_ERR);
+            side.send([]);
+        } else {
+            side.recv::<0>();
+            let receive = c.receive(&[c.memory.sge(0, 8)]);
+            sleep(QUIET_TIME);
+            c.qp.move_to(IBV_QPS_ERR)?;
+            c.all_flushed(&[receive]);
+            c.memory.assert_untouched();
+        }
+    }
+    Ok(())
+}
+
 fn query_reports_the_pairing(side: &Side) -> Outcome {
-    let (c, usual) = side.meet(&Setup::default())?;
+    let (c, usual) = side.exchange_qp_info(&Setup::default())?;
     assert_eq!(c.qp.state(), IBV_QPS_INIT);
     let pairing = Pairing {
         read_depth: 3,
         timeout: 19,
-        retries: 6,
-        rnr_retries: 5,
+        retry_count: 6,
+        rnr_retry: 5,
         ..usual
     };
-    c.pair(pairing)?;
-    c.exchange_greetings();
+    c.qp.pair(pairing)?;
+    c.ping_pong();
     let (a, _) = c.qp.query()?;
     assert_eq!((a.qp_state, a.dest_qp_num), (IBV_QPS_RTS, pairing.qp));
     assert_eq!(

@@ -36,8 +36,8 @@ fn send_queue_takes_its_depth_and_no_more(side: &Side) -> Outcome {
         assert!(depth >= asked as usize);
         for _ in 0..2 {
             let requests = empty_writes(&c, depth + 1);
-            assert_eq!(c.qp.post(&requests), Refusal::at(depth, ENOMEM));
-            assert_eq!(c.qp.post(&requests[depth..]), Refusal::at(0, ENOMEM));
+            assert_eq!(c.qp.post(&requests), PostError::at(depth, ENOMEM));
+            assert_eq!(c.qp.post(&requests[depth..]), PostError::at(0, ENOMEM));
             c.all_complete(&requests[..depth]);
         }
     }
@@ -50,7 +50,10 @@ fn receive_queue_takes_its_depth_and_no_more() -> Outcome {
         let depth = end.qp.granted.max_recv_wr as usize;
         assert!(depth >= asked as usize);
         let receives: Vec<_> = (0..=depth).map(|_| Receive::new(&[])).collect();
-        assert_eq!(end.qp.post_receives(&receives), Refusal::at(depth, ENOMEM));
+        assert_eq!(
+            end.qp.post_receives(&receives),
+            PostError::at(depth, ENOMEM)
+        );
         end.qp.move_to(IBV_QPS_ERR)?;
         end.all_flushed(&receives[..depth]);
         end.all_flushed(&[end.receive(&[])]);
@@ -101,10 +104,10 @@ fn refusal_posts_only_the_requests_before_it(side: &Side) -> Outcome {
     for invalid in invalid_requests(&c).into_iter().chain([inline_read]) {
         let mut requests = empty_writes(&c, 3);
         requests[1] = invalid;
-        assert_eq!(c.qp.post(&requests), Refusal::at(1, EINVAL));
+        assert_eq!(c.qp.post(&requests), PostError::at(1, EINVAL));
         c.completes(&requests[0]);
     }
-    c.exchange_greetings();
+    c.ping_pong();
     Ok(())
 }
 
@@ -128,7 +131,7 @@ fn aborted_batch_posts_nothing(side: &Side) -> Outcome {
     let c = side.connect(&Setup::with(|s| s.extended = true))?;
     let send = || Request::new(Op::Send, &[c.memory.sge(0, 1)]);
     c.qp.batch(&[send(), send()]).abort();
-    c.exchange_greetings();
+    c.ping_pong();
     Ok(())
 }
 
@@ -137,7 +140,7 @@ fn aborted_batch_spares_the_request_of_another_thread(side: &Side) -> Outcome {
     let batch = c.qp.batch(&empty_writes(&c, 2));
     let request = Request::new(Op::Read(c.remote), &[c.memory.sge(0, 9)]);
     c.qp.post_from_thread(&request, || {
-        sleep(A_WHILE);
+        sleep(QUIET_TIME);
         batch.abort();
     })?;
     c.completes(&request);
@@ -158,8 +161,8 @@ fn posting_and_polling_may_nest(side: &Side) -> Outcome {
     let wc = until("a completion", || {
         c.send_cq.poll_extended(1, post_the_last).pop()
     });
-    assert_eq!(wc, c.ending(&requests[1], IBV_WC_SUCCESS));
-    assert!(c.send_cq.notified(PATIENCE));
+    assert_eq!(wc, c.send_wc(&requests[1], IBV_WC_SUCCESS));
+    assert!(c.send_cq.notified(TIMEOUT));
     c.completes(&requests[2]);
     Ok(())
 }
@@ -181,7 +184,7 @@ fn receive_with_too_many_pieces_is_refused() -> Outcome {
     let end = Endpoint::new(&Setup::default(), None)?;
     let most = end.qp.granted.max_recv_sge as usize;
     let receives = [most, most + 1, 1].map(|n| Receive::new(&vec![end.memory.sge(0, 1); n]));
-    assert_eq!(end.qp.post_receives(&receives), Refusal::at(1, EINVAL));
+    assert_eq!(end.qp.post_receives(&receives), PostError::at(1, EINVAL));
     end.qp.move_to(IBV_QPS_ERR)?;
     end.all_flushed(&receives[..1]);
     end.all_flushed(&[end.receive(&[])]);
@@ -191,7 +194,7 @@ fn receive_with_too_many_pieces_is_refused() -> Outcome {
 fn send_before_connecting_is_refused() -> Outcome {
     let end = Endpoint::new(&Setup::default(), None)?;
     let requests = [Request::new(Op::Send, &[])];
-    assert_eq!(end.qp.post(&requests), Refusal::at(0, EINVAL));
+    assert_eq!(end.qp.post(&requests), PostError::at(0, EINVAL));
     end.qp.move_to(IBV_QPS_ERR)?;
     end.ends_with(&end.start(Op::Send, &[]), IBV_WC_WR_FLUSH_ERR);
     Ok(())

@@ -74,7 +74,7 @@ fn iova_that_is_not_aligned_as_its_huge_page(side: &Side) -> Outcome {
 fn page_lists_of_many_lengths(side: &Side) -> Outcome {
     let c = side.connect(&Setup::with(|s| s.bytes = 266 * PAGE))?;
     for pages in [15, 16, 17, 139, 140, 141, 264, 265] {
-        // Being off by a page from its address keeps the region out of larger pages.
+        // An IOVA one page away from the address forces 4 KiB pages.
         let (iova, length) = (c.memory.address(PAGE + 1), pages * PAGE - 2);
         let region = Region::at(iova, &c.pd, &c.memory, 1..1 + length, ALL_RIGHTS)?;
         granted(side, &c, region.remote(1), &c.memory, 1, length);
@@ -129,17 +129,17 @@ fn deregistration_stops_writes_in_flight(side: &Side) -> Outcome {
     let c = side.connect(&Setup::with(|s| s.bytes = MIB))?;
     if side.active {
         c.memory.write(0, &vec![0; MIB]);
-        crate::closing::stream_until_failure(&c, Op::Write(side.hear_remote()));
-        aftermath(&c);
+        crate::closing::stream_until_failure(&c, Op::Write(side.recv_remote()));
+        assert_failed(&c);
     } else {
         let region = c.register(0..MIB, ALL_RIGHTS)?;
-        side.tell_remote(region.remote(0));
+        side.send_remote(region.remote(0));
         until("the first write", || {
             (c.memory.read(0) == [0]).then_some(())
         });
         drop(region);
         c.memory.wipe();
-        aftermath(&c);
+        assert_failed(&c);
         c.memory.assert_untouched();
     }
     Ok(())

@@ -3,21 +3,21 @@
 //! The device goes while a process uses it.
 
 use crate::prelude::*;
-use std::{fs, iter, mem};
+use std::{iter, mem};
 
 tests! {
     both: [process_is_told_and_a_new_probe_works],
     alone: [],
 }
 
-/// Keeps writes in flight, for as long as they are taken, until the connection manager speaks.
+/// Keeps writes in flight, for as long as they are taken, until rdma_cm has an event.
 fn use_until_removed(side: &Side, parent: &Channel) -> Outcome {
     let c = side.connect(&Setup::with(|s| s.bytes = MIB))?;
     let write = || [Request::new(Op::Write(c.remote), &[c.memory.sge(0, MIB)])];
     c.qp.post(&write())?;
     c.send_cq.wait();
     side.sync();
-    parent.tell([]);
+    parent.send([]);
     let first = until("the end of the connection", || {
         c.send_cq.poll(64);
         let _ = (c.qp.post(&write()), c.send_cq.arm());
@@ -32,7 +32,7 @@ fn use_until_removed(side: &Side, parent: &Channel) -> Outcome {
         assert_eq!(first.kind, RDMA_CM_EVENT_DISCONNECTED);
         c.id().expect(RDMA_CM_EVENT_DEVICE_REMOVAL);
     }
-    let mut events = iter::from_fn(|| Device::get().event(PATIENCE));
+    let mut events = iter::from_fn(|| Device::get().event(TIMEOUT));
     assert!(events.any(|event| event.kind == IBV_EVENT_DEVICE_FATAL));
 
     // Removal has returned with this context still open, and there is a new device.
@@ -47,15 +47,9 @@ fn use_until_removed(side: &Side, parent: &Channel) -> Outcome {
 fn process_is_told_and_a_new_probe_works(side: &Side) -> Outcome {
     let (near, far) = Channel::pair()?;
     let user = Child::spawn(move || use_until_removed(side, &far))?;
-    near.hear::<0>();
-    let function = fs::canonicalize(Device::sysfs().join("device"));
+    near.recv::<0>();
     if !side.active {
-        let function = function?;
-        let driver = fs::canonicalize(function.join("driver"))?;
-        let address = function.file_name().unwrap_or_default().as_encoded_bytes();
-        fs::write(driver.join("unbind"), address)?;
-        assert!(!Device::sysfs().exists());
-        fs::write(driver.join("bind"), address)?;
+        Device::rebind()?;
         Device::wait_until_active();
     }
     side.sync();
@@ -63,6 +57,6 @@ fn process_is_told_and_a_new_probe_works(side: &Side) -> Outcome {
         near.sync();
     }
     assert!(user.wait().success());
-    side.connect(&Setup::default())?.exchange_greetings();
+    side.connect(&Setup::default())?.ping_pong();
     Ok(())
 }

@@ -89,7 +89,7 @@ fn message_waits_for_a_late_receive(side: &Side) -> Outcome {
         .each_ref()
         .map(|c| c.start(Op::Send, &[c.memory.sge(0, 8)]));
     side.sync();
-    sleep(A_WHILE);
+    sleep(QUIET_TIME);
     let receives = shared.post(0..2)?;
     let mut taken = connections.each_ref().map(|c| c.recv_cq.wait().id);
     taken.sort_unstable();
@@ -113,10 +113,10 @@ fn limit_event_comes_once(side: &Side) -> Outcome {
             // Nothing arrives on this side.
         } else if place == 2 || place == 5 {
             let event = shared.srq.event(IBV_EVENT_SRQ_LIMIT_REACHED);
-            assert_eq!(Device::get().event(PATIENCE), Some(event));
+            assert_eq!(Device::get().event(TIMEOUT), Some(event));
             assert_eq!(shared.srq.query()?.srq_limit, 0);
         } else {
-            assert_eq!(Device::get().event(A_WHILE), None);
+            assert_eq!(Device::get().event(QUIET_TIME), None);
             if place == 3 {
                 shared.srq.set_limit(1)?;
             }
@@ -159,10 +159,10 @@ fn failed_qp_leaves_the_receives_to_the_others(side: &Side) -> Outcome {
     }
     failed.ends();
     let event = failed.qp.event(IBV_EVENT_QP_LAST_WQE_REACHED);
-    assert_eq!(Device::get().event(PATIENCE), Some(event));
+    assert_eq!(Device::get().event(TIMEOUT), Some(event));
     // The QP is in the error state already.
     failed.qp.move_to(IBV_QPS_ERR)?;
-    assert_eq!(Device::get().event(A_WHILE), None);
+    assert_eq!(Device::get().event(QUIET_TIME), None);
     shared.deliver(side, &kept, &receives, 1);
     Ok(())
 }
@@ -201,9 +201,12 @@ fn queue_takes_its_depth_and_no_more() -> Outcome {
     );
     assert!(max_wr >= 5 && max_sge >= 2);
     let too_many = vec![memory.sge(0, 1); max_sge as usize + 1];
-    assert_eq!(srq.post(&[Receive::new(&too_many)]), Refusal::at(0, EINVAL));
+    assert_eq!(
+        srq.post(&[Receive::new(&too_many)]),
+        PostError::at(0, EINVAL)
+    );
     let receives: Vec<_> = (0..=max_wr).map(|_| Receive::new(&too_many[1..])).collect();
-    assert_eq!(srq.post(&receives), Refusal::at(max_wr as usize, ENOMEM));
+    assert_eq!(srq.post(&receives), PostError::at(max_wr as usize, ENOMEM));
     Ok(())
 }
 
@@ -226,7 +229,7 @@ fn qp_with_an_srq_has_no_receive_queue() -> Outcome {
     let end = Endpoint::new(&shared.setup(), None)?;
     assert_eq!(
         end.qp.post_receives(&[Receive::new(&[])]),
-        Refusal::at(0, EINVAL)
+        PostError::at(0, EINVAL)
     );
     assert_eq!(shared.srq.refuse_destruction(), EBUSY);
     Ok(())

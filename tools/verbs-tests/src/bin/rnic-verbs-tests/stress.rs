@@ -2,7 +2,7 @@
 
 //! Races: with the adapter's going to sleep, with its check of a CQ's arming, and with the peer.
 //!
-//! In the first two, one step at a time is in flight, and nothing else wakes the adapter, so a lost wake-up or
+//! One step at a time is in flight, and nothing else wakes the adapter, so a lost wake-up or
 //! notification stops the test.
 
 use crate::prelude::*;
@@ -56,7 +56,7 @@ fn no_post_is_missed_by_an_adapter_going_to_sleep(side: &Side) -> Outcome {
         let burst =
             (0..random.usize(1..4)).map(|_| c.start(Op::Write(c.remote), &[c.memory.sge(0, 8)]));
         for request in burst.collect::<Vec<_>>() {
-            assert_eq!(spin(&c.send_cq), c.ending(&request, IBV_WC_SUCCESS));
+            assert_eq!(spin(&c.send_cq), c.send_wc(&request, IBV_WC_SUCCESS));
         }
         pause(&mut random);
     }
@@ -82,7 +82,7 @@ fn no_late_receive_is_missed(side: &Side) -> Outcome {
                 Some(srq) => srq.post(slice::from_ref(&receive))?,
                 None => c.qp.post_receives(slice::from_ref(&receive))?,
             }
-            assert_eq!(spin(&c.recv_cq), c.arrival(&receive, 0));
+            assert_eq!(spin(&c.recv_cq), c.recv_wc(&receive, 0));
         }
         side.sync();
     }
@@ -99,7 +99,7 @@ fn sleep_for(cq: &Cq, random: &mut Rng) -> Outcome<Wc> {
             return Ok(wc);
         }
         assert!(
-            cq.notified(PATIENCE),
+            cq.notified(TIMEOUT),
             "no notification, and then {:?}",
             cq.poll(1)
         );
@@ -120,10 +120,10 @@ fn no_notification_is_lost_to_arming(side: &Side) -> Outcome {
             let request = c.start(Op::Send, &[]);
             assert_eq!(
                 sleep_for(&c.send_cq, &mut random)?,
-                c.ending(&request, IBV_WC_SUCCESS)
+                c.send_wc(&request, IBV_WC_SUCCESS)
             );
         } else {
-            assert_eq!(sleep_for(&c.recv_cq, &mut random)?, c.arrival(&receive, 0));
+            assert_eq!(sleep_for(&c.recv_cq, &mut random)?, c.recv_wc(&receive, 0));
             receive = c.receive(&[]);
         }
     }

@@ -21,19 +21,19 @@ fn send_that_never_finds_a_receive_ends_the_connection(side: &Side) -> Outcome {
     let request = side
         .active
         .then(|| c.start(Op::Send, &[c.memory.sge(0, 8)]));
-    other.exchange_greetings();
+    other.ping_pong();
     if let Some(request) = request {
         c.peer_refuses(&request, IBV_WC_REM_OP_ERR);
     }
-    faults::aftermath(&c);
-    other.exchange_greetings();
+    faults::assert_failed(&c);
+    other.ping_pong();
     Ok(())
 }
 
 fn paired_send_without_a_receive_runs_out_of_retries(side: &Side) -> Outcome {
     for retries in [0, 2] {
         let c = paired(side, |pairing| {
-            (pairing.rnr_retries, pairing.rnr_timer) = (retries, 1)
+            (pairing.rnr_retry, pairing.min_rnr_timer) = (retries, 1)
         })?;
         if side.active {
             let send = c.start(Op::Send, &[]);
@@ -48,29 +48,29 @@ fn paired_send_without_a_receive_runs_out_of_retries(side: &Side) -> Outcome {
 
 /// The cases share one test so that their timers run together.
 fn paired_qp_that_nobody_answers_runs_out_of_retries(side: &Side) -> Outcome {
-    let impatient = |pairing| Pairing {
+    let short_timeout = |pairing| Pairing {
         timeout: 8,
-        retries: 1,
+        retry_count: 1,
         ..pairing
     };
-    let meet = || side.meet(&Setup::default());
-    let (owner, named) = meet()?;
-    let (intruder, _) = meet()?;
-    let (lonely, absent) = meet()?;
-    let (bereft, late) = meet()?;
+    let exchange = || side.exchange_qp_info(&Setup::default());
+    let (owner, named) = exchange()?;
+    let (intruder, _) = exchange()?;
+    let (unanswered, absent) = exchange()?;
+    let (orphaned, late) = exchange()?;
 
-    bereft.pair(impatient(late))?;
-    bereft.exchange_greetings();
+    orphaned.qp.pair(short_timeout(late))?;
+    orphaned.ping_pong();
     if !side.active {
-        bereft.qp.move_to(IBV_QPS_ERR)?;
-        owner.pair(named)?;
+        orphaned.qp.move_to(IBV_QPS_ERR)?;
+        owner.qp.pair(named)?;
     }
     side.sync();
     if side.active {
         // One names a QP that has named another, and one a QP that stays in INIT.
-        intruder.pair(impatient(named))?;
-        lonely.pair(impatient(absent))?;
-        let started = [&intruder, &lonely, &bereft].map(|c| {
+        intruder.qp.pair(short_timeout(named))?;
+        unanswered.qp.pair(short_timeout(absent))?;
+        let started = [&intruder, &unanswered, &orphaned].map(|c| {
             let read = |_| Request::new(Op::Read(owner.remote), &[c.memory.sge(0, 8)]);
             (c, c.start_many(2, read))
         });
@@ -79,8 +79,8 @@ fn paired_qp_that_nobody_answers_runs_out_of_retries(side: &Side) -> Outcome {
             c.ends_with(&requests[1], IBV_WC_WR_FLUSH_ERR);
             assert_eq!(c.qp.state(), IBV_QPS_ERR);
         }
-        owner.pair(named)?;
+        owner.qp.pair(named)?;
     }
-    owner.exchange_greetings();
+    owner.ping_pong();
     Ok(())
 }

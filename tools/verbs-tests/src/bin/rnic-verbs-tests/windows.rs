@@ -14,6 +14,7 @@ tests! {
         type_2_is_invalidated_by_a_send,
         type_2_works_only_on_the_qp_that_bound_it,
         type_2_must_be_invalidated_before_the_next_bind,
+        type_2_cannot_be_bound_to_no_bytes,
         zero_based_window_counts_from_its_start,
         bind_takes_effect_before_the_next_request,
         window_grants_no_more_than_its_range,
@@ -64,7 +65,7 @@ fn type_1_is_unbound_by_an_empty_bind(side: &Side) -> Outcome {
         let region = c.register(0..PAGE, ALL_RIGHTS)?;
         bind(c, &window, &region, 0..PAGE)?;
         // The region is free to go.
-        bait(bind(c, &window, &region, 0..0)?, window)
+        bad_key(bind(c, &window, &region, 0..0)?, window)
     })
 }
 
@@ -133,7 +134,20 @@ fn type_2_must_be_invalidated_before_the_next_bind(side: &Side) -> Outcome {
         binding.key ^= 0x40;
         c.ends_with(&c.start(Op::Bind(binding), &[]), IBV_WC_MW_BIND_ERR);
     }
-    aftermath(&c);
+    assert_failed(&c);
+    Ok(())
+}
+
+fn type_2_cannot_be_bound_to_no_bytes(side: &Side) -> Outcome {
+    for setup in Setup::default().both_interfaces() {
+        let c = side.connect(&setup)?;
+        if side.active {
+            let window = Window::new(&c.pd, IBV_MW_TYPE_2)?;
+            let binding = Binding::new(&window, &c.memory, 8..8, READ_WRITE);
+            c.ends_with(&c.start(Op::Bind(binding), &[]), IBV_WC_MW_BIND_ERR);
+        }
+        assert_failed(&c);
+    }
     Ok(())
 }
 
@@ -173,9 +187,9 @@ fn bind_takes_effect_before_the_next_request(side: &Side) -> Outcome {
 }
 
 /// A window over `part`, and the name of the 8 bytes from offset 64.
-fn window_bait(c: &Connection, part: Range<usize>, rights: u32) -> Outcome<Bait> {
+fn window_key(c: &Connection, part: Range<usize>, rights: u32) -> Outcome<BadKey> {
     let (window, Remote { key, .. }) = c.open_window(part, rights)?;
-    bait(
+    bad_key(
         Remote {
             key,
             ..c.memory.remote(64)
@@ -185,18 +199,16 @@ fn window_bait(c: &Connection, part: Range<usize>, rights: u32) -> Outcome<Bait>
 }
 
 fn window_grants_no_more_than_its_range(side: &Side) -> Outcome {
-    refused_remotely(side, &[WRITE, READ], |c| {
-        window_bait(c, 65..128, READ_WRITE)
-    })?;
-    refused_remotely(side, &[WRITE, READ], |c| window_bait(c, 0..71, READ_WRITE))
+    refused_remotely(side, &[WRITE, READ], |c| window_key(c, 65..128, READ_WRITE))?;
+    refused_remotely(side, &[WRITE, READ], |c| window_key(c, 0..71, READ_WRITE))
 }
 
 fn window_grants_no_more_than_its_rights(side: &Side) -> Outcome {
     refused_remotely(side, &[WRITE, ATOMIC], |c| {
-        window_bait(c, 0..PAGE, IBV_ACCESS_REMOTE_READ)
+        window_key(c, 0..PAGE, IBV_ACCESS_REMOTE_READ)
     })?;
     refused_remotely(side, &[READ], |c| {
-        window_bait(c, 0..PAGE, IBV_ACCESS_REMOTE_WRITE)
+        window_key(c, 0..PAGE, IBV_ACCESS_REMOTE_WRITE)
     })
 }
 
@@ -204,7 +216,7 @@ fn window_that_is_unbound_or_gone_grants_nothing(side: &Side) -> Outcome {
     for kind in [IBV_MW_TYPE_1, IBV_MW_TYPE_2] {
         refused_remotely(side, &[READ], |c| {
             let window = Window::new(&c.pd, kind)?;
-            bait(
+            bad_key(
                 Remote {
                     key: window.key(),
                     ..c.memory.remote(0)
@@ -214,14 +226,12 @@ fn window_that_is_unbound_or_gone_grants_nothing(side: &Side) -> Outcome {
         })?;
     }
     refused_remotely(side, &[READ], |c| {
-        bait(c.open_window(0..PAGE, READ_WRITE)?.1, ())
+        bad_key(c.open_window(0..PAGE, READ_WRITE)?.1, ())
     })
 }
 
 fn window_is_no_local_key(side: &Side) -> Outcome {
-    refused_in_requests(side, &[WRITE, READ], |c| {
-        window_bait(c, 0..PAGE, READ_WRITE)
-    })
+    refused_in_requests(side, &[WRITE, READ], |c| window_key(c, 0..PAGE, READ_WRITE))
 }
 
 fn bind_needs_a_region_that_allows_it(side: &Side) -> Outcome {
@@ -240,7 +250,7 @@ fn bind_needs_a_region_that_allows_it(side: &Side) -> Outcome {
             let binding = Binding::new(&window, &region, 0..100, READ_WRITE);
             c.ends_with(&c.start(Op::Bind(binding), &[]), IBV_WC_MW_BIND_ERR);
         }
-        aftermath(&c);
+        assert_failed(&c);
     }
     Ok(())
 }
@@ -285,7 +295,7 @@ fn only_type_2_can_be_invalidated(side: &Side) -> Outcome {
             }
             (true, false) => {}
         }
-        aftermath(&second);
+        assert_failed(&second);
         granted(side, &first, name, &first.memory, 0, 100);
     }
     Ok(())

@@ -2,12 +2,12 @@
 
 //! Rounds of mixed requests in both directions, with every byte and completion checked.
 
-use fastrand::Rng;
-use rnic_verbs_tests::{
-    harness::*,
+use super::{pattern, Connection, Outcome, Side};
+use crate::{
     verbs::{sys::*, *},
     wait::until,
 };
+use fastrand::Rng;
 use std::{cell::Cell, time::Duration};
 
 /// The most requests that a side makes in a round.
@@ -20,7 +20,6 @@ const SOURCE: usize = 2 * SLOT;
 const COUNTER: usize = SOURCE;
 const OWN: usize = COUNTER + PAGE;
 const PEERS: usize = OWN + STEPS * SLOT;
-pub const MEMORY: usize = PEERS + STEPS * SLOT;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -62,7 +61,7 @@ impl Step {
         }
     }
 
-    /// A side's steps. The last is a message that vouches for the writes before it.
+    /// A side's steps. The last is a SEND, whose arrival shows that the writes have been placed.
     fn plan(random: &mut Rng) -> Vec<Self> {
         let mut steps: Vec<_> = (1..random.usize(1..=STEPS))
             .map(|_| Self::draw(random))
@@ -126,6 +125,9 @@ pub struct Traffic<'a> {
 }
 
 impl<'a> Traffic<'a> {
+    /// The bytes of memory that the connection needs.
+    pub const MEMORY: usize = PEERS + STEPS * SLOT;
+
     pub fn new(side: &'a Side, connection: Connection<'a>, seed: usize) -> Self {
         let source = pattern(seed, SOURCE);
         connection.memory.write(0, &source);
@@ -197,7 +199,7 @@ impl<'a> Traffic<'a> {
             if good && !step.signalled && wc.id != request.id {
                 waiting = Some(wc);
             } else {
-                assert_eq!(wc, c.ending(request, wc.status));
+                assert_eq!(wc, c.send_wc(request, wc.status));
                 let succeeded = wc.status == IBV_WC_SUCCESS;
                 assert!(!succeeded || (good && step.signalled), "{wc:?}");
                 good = succeeded;
@@ -229,7 +231,7 @@ impl<'a> Traffic<'a> {
             }
             assert_eq!(
                 wc,
-                c.arrival_of(receive, &step.op(c.remote, *slot), step.length)
+                c.recv_wc_for(receive, &step.op(c.remote, *slot), step.length)
             );
             for (slot, step) in steps.iter().enumerate().take(slot + 1).skip(checked) {
                 if !matches!(step.kind, Kind::Read | Kind::FetchAdd) {
