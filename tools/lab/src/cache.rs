@@ -13,11 +13,11 @@ use std::{
 use anyhow::{ensure, Context, Result};
 use nix::fcntl::{Flock, FlockArg};
 
-use crate::say;
+use crate::{output::Stream, say};
 
 pub struct Cache {
     path: PathBuf,
-    /// Shared by all who use the cache.
+    /// Every lab holds this shared, so that `clear` can tell whether it is alone.
     in_use: Flock<File>,
 }
 
@@ -70,10 +70,12 @@ impl Cache {
         let mut entries = self.contents()?;
         entries.retain(|path| path.is_dir());
         if entries.is_empty() {
-            println!("{} is empty", self.path.display());
+            Stream::Stdout.send(format!("{} is empty\n", self.path.display()));
         } else {
-            let du = Command::new("du").arg("-shc").args(entries).status()?;
-            ensure!(du.success(), "du failed");
+            let du = Command::new("du").arg("-shc").args(entries).output()?;
+            Stream::Stdout.send(du.stdout);
+            Stream::Stderr.send(du.stderr);
+            ensure!(du.status.success(), "du failed");
         }
         Ok(())
     }
@@ -83,10 +85,10 @@ impl Cache {
         ensure!(alone.is_ok(), "another lab is using the cache");
         for path in self.contents()? {
             if path.is_dir() {
-                // Half an entry must not look finished.
-                let doomed = path.with_extension("doomed");
-                fs::rename(path, &doomed)?;
-                fs::remove_dir_all(doomed)?;
+                // If this is interrupted, what is left must not pass for a whole entry.
+                let deleting = path.with_extension("deleting");
+                fs::rename(path, &deleting)?;
+                fs::remove_dir_all(deleting)?;
             } else if path.exists() {
                 fs::remove_file(path)?;
             }

@@ -4,18 +4,19 @@
 
 use std::{
     ffi::OsString,
-    fs::File,
+    fs::{self, File},
     io::{self, IsTerminal},
-    path::PathBuf,
+    path::Path,
 };
 
 use anyhow::{ensure, Context, Result};
-use clap::{
-    builder::{PathBufValueParser, TypedValueParser},
-    value_parser, Args, Parser, Subcommand,
-};
+use clap::{Parser, Subcommand};
+use nix::unistd::{access, AccessFlags};
 
-use crate::{kernel::Flavour, node, qemu::Accel};
+use crate::{
+    kernel::Flavour,
+    options::{CommonOptions, RunOptions},
+};
 
 /// Boots QEMU guests that have an RDMA device each, and runs a command in them.
 #[derive(Parser)]
@@ -30,7 +31,7 @@ pub enum Action {
     /// Run a command as root on every node, once all have an active port
     Run {
         #[command(flatten)]
-        lab: Lab,
+        options: RunOptions,
         /// The program and its arguments
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
@@ -38,12 +39,12 @@ pub enum Action {
     /// Open a shell on the first node; `rnic-node N` there opens one on another
     Shell {
         #[command(flatten)]
-        lab: Lab,
+        options: RunOptions,
     },
     /// Run a command among the guests' programs and compilers, without booting a guest
     Exec {
         #[command(flatten)]
-        place: Place,
+        options: CommonOptions,
         /// The program and its arguments
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
@@ -56,119 +57,63 @@ pub enum Action {
     },
 }
 
-/// What a command finds around it, in a guest or not.
-#[derive(Args)]
-pub struct Place {
-    /// The guests' kernel: stock, debug, or a folder in which you have built Linux 7.3
-    #[arg(long, default_value = "stock")]
-    #[arg(value_parser = PathBufValueParser::new().try_map(Flavour::parse))]
-    pub kernel: Flavour,
-    /// A folder to work in, shared and writable
-    #[arg(long, value_name = "DIR")]
-    pub share: Option<PathBuf>,
-    /// One more Debian package to install; may be repeated
-    #[arg(long, value_name = "NAME", value_parser = package_name)]
-    pub package: Vec<String>,
-}
-
-#[derive(Args)]
-pub struct Lab {
-    /// The guests, separated by commas: rnic, siw or rxe
-    #[arg(long, value_name = "LIST", default_value = "rnic")]
-    pub nodes: node::Nodes,
-    #[command(flatten)]
-    pub place: Place,
-    /// A shell command to run first, in the shared folder, as `exec` would
-    #[arg(long, value_name = "COMMAND", requires = "share")]
-    pub build: Option<OsString>,
-    /// Put each model's socket for rnic-ctl in this folder, as node0, node1 and so on
-    #[arg(long, value_name = "DIR")]
-    pub control: Option<PathBuf>,
-    /// Leave it to the command to load /opt/rnic/rnic.ko
-    #[arg(long)]
-    pub no_driver: bool,
-    /// Capture the traffic between the nodes in a file for Wireshark
-    #[arg(long, value_name = "FILE")]
-    pub pcap: Option<PathBuf>,
-    /// Fail if the command runs for longer than this
-    #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u32).range(1..))]
-    pub timeout: Option<u32>,
-    /// Each guest's CPUs [default: 2 for a lone guest, else 1]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=64))]
-    pub cpus: Option<u8>,
-    /// Each guest's memory
-    #[arg(long, value_name = "MIB", default_value_t = 1024)]
-    #[arg(value_parser = value_parser!(u32).range(256..))]
-    pub memory: u32,
-    /// Lower QEMU's priority by this much, so that the models get a core whenever they have work
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    #[arg(value_parser = value_parser!(u8).range(..=19))]
-    pub nice: u8,
-    /// One more argument for each rnic-model; may be repeated
-    #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
-    pub model_arg: Vec<OsString>,
-    /// One more argument for each QEMU; may be repeated
-    #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
-    pub qemu_arg: Vec<OsString>,
-    /// How QEMU runs the guests [default: kvm if a trial boot works, else tcg]
-    #[arg(long, value_enum, env = "RNIC_LAB_ACCEL")]
-    pub accel: Option<Accel>,
-    /// Show the logs of the kernels, the models and QEMU as they are written
-    #[arg(long, short)]
-    pub verbose: bool,
-}
-
 impl Action {
-    /// Refuses now what would otherwise fail after minutes of preparation.
+    /// Finds the mistakes in the command line that clap cannot, before minutes of preparation.
+    /// It leaves the user's files as they are.
     pub fn check(&self) -> Result<()> {
         match self {
-            Self::Run { lab, .. } => lab.check(),
-            Self::Shell { lab } => {
+            Self::Run { options, .. } => check_run(options),
+            Self::Shell { options } => {
                 ensure!(
                     io::stdin().is_terminal(),
                     "`shell` needs a terminal; `run` does not"
                 );
-                lab.check()
+                check_run(options)
             }
-            Self::Exec { place, .. } => {
+            Self::Exec { options, .. } => {
                 ensure!(
-                    !matches!(place.kernel, Flavour::Own(_)),
+                    !matches!(options.kernel, Flavour::Own(_)),
                     "`exec` has the lab's compilers, so its --kernel is stock or debug"
                 );
-                check_folder("--share", &place.share)
+                check_common(options)
             }
             Self::Cache { .. } => Ok(()),
         }
     }
 }
 
-impl Lab {
-    fn check(&self) -> Result<()> {
-        check_folder("--share", &self.place.share)?;
-        check_folder("--control", &self.control)?;
-        if let Some(path) = &self.pcap {
-            File::create(path).with_context(|| format!("--pcap: {}", path.display()))?;
-        }
-        let tun = File::options().read(true).write(true).open("/dev/net/tun");
-        tun.map(drop)
-            .context("the guests' network needs /dev/net/tun")
-    }
-}
-
-fn check_folder(option: &str, path: &Option<PathBuf>) -> Result<()> {
-    if let Some(path) = path {
-        ensure!(path.is_dir(), "{option}: {} is no folder", path.display());
+fn check_common(options: &CommonOptions) -> Result<()> {
+    if let Some(path) = &options.share {
+        check_folder(path, AccessFlags::X_OK).context("--share")?;
     }
     Ok(())
 }
 
-/// Keeps apt from taking a name for an option, a pattern or a removal.
-fn package_name(name: &str) -> Result<String, &'static str> {
-    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let valid = name.starts_with(plain)
-        && !name.ends_with('-')
-        && name.chars().all(|c| plain(c) || "+-.".contains(c));
-    valid
-        .then(|| name.to_owned())
-        .ok_or("not the name of a Debian package")
+fn check_run(options: &RunOptions) -> Result<()> {
+    check_common(&options.common)?;
+    if let Some(path) = &options.control {
+        check_folder(path, AccessFlags::X_OK | AccessFlags::W_OK).context("--control")?;
+    }
+    if let Some(path) = &options.pcap {
+        check_writable_file(path).with_context(|| format!("--pcap: {}", path.display()))?;
+    }
+    Ok(())
+}
+
+fn check_folder(path: &Path, rights: AccessFlags) -> Result<()> {
+    ensure!(path.is_dir(), "{} is no folder", path.display());
+    let allowed = access(path, rights).map_err(io::Error::from);
+    allowed.with_context(|| path.display().to_string())
+}
+
+fn check_writable_file(path: &Path) -> Result<()> {
+    ensure!(!path.is_dir(), "it is a folder");
+    if path.exists() {
+        // Opening and closing a named pipe would end its reader.
+        access(path, AccessFlags::W_OK).map_err(io::Error::from)?;
+    } else {
+        File::create(path)?;
+        fs::remove_file(path.canonicalize()?)?;
+    }
+    Ok(())
 }

@@ -10,31 +10,37 @@
 use std::{
     ffi::{OsStr, OsString},
     fs::{self, File},
-    io::{self, Write},
+    io,
     os::{fd::AsRawFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
     process::{Command, Stdio},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{bail, ensure, Result};
 
 use crate::{
-    cli::Lab,
-    log::{is_kernel_report, Recent, Tail},
+    log::{Recent, Report, Tail},
     net,
     node::{Kind, Node, RANGES},
+    options::{Accel, RunOptions},
+    output::Stream,
     process::{wait_until, Daemon},
-    qemu::{self, Accel},
-    root::{Root, SHARE},
-    run::{folder_of, CONTROL},
+    qemu::{self, REPLY_TIMEOUT},
+    relay::Relay,
+    root::{Root, CONTROL, SHARE},
     say,
+    stops::{Change, Stops},
 };
 
+/// While standard error is this many bytes behind, `--verbose` leaves lines out. A log's writer
+/// cannot be made to wait.
+const MAX_LOG_BACKLOG: usize = 32 << 20;
+
 /// What the guests of one run have in common.
-pub struct Plan<'a> {
+pub struct Config<'a> {
     pub root: &'a Root,
-    pub lab: &'a Lab,
+    pub options: &'a RunOptions,
     pub accel: Accel,
     pub model: Option<PathBuf>,
     /// `None` asks for a shell.
@@ -44,20 +50,24 @@ pub struct Plan<'a> {
 pub struct Guest {
     pub node: Node,
     folder: PathBuf,
-    // QEMU ends first, so that it never sees its device vanish.
     qemu: Option<Daemon>,
     model: Option<Daemon>,
-    /// The model reaches its sockets through these, also to remove them.
+    qemu_stops: Stops,
+    model_stops: Stops,
+    /// Whether the user has been told of a stall that the latest stop has caused.
+    stall_reported: bool,
+    /// The model's paths for its sockets lead through these descriptors.
     socket_folders: Vec<File>,
-    stdout: Tail,
-    stderr: Tail,
+    /// One for each [`Stream`].
+    pub relays: [Relay; 2],
     logs: [Log; 3],
     /// The first line in which the kernel reported a fault.
     report: Option<String>,
     /// Whether `rnic-ctl kill` has ended the model, which is no failure.
     killed: bool,
-    alone: bool,
     verbose: bool,
+    /// Whether `--verbose` is leaving lines out.
+    skipping: bool,
 }
 
 struct Log {
@@ -68,18 +78,18 @@ struct Log {
 
 impl Guest {
     /// Writes the node's folder.
-    pub fn new(plan: &Plan, node: Node) -> Result<Self> {
-        let folder = plan.root.path(&folder_of(node));
+    pub fn new(config: &Config, node: Node) -> Result<Self> {
+        let folder = config.root.path(&node.folder());
         fs::create_dir_all(&folder)?;
 
-        let mut environment = plan.lab.nodes.environment(node);
-        let shared = plan.lab.place.share.is_some();
+        let mut environment = config.options.nodes.environment(node);
+        let shared = config.options.common.share.is_some();
         environment.push(("LAB_SHARE", if shared { SHARE } else { "" }.into()));
         environment.push((
             "LAB_NO_DRIVER",
-            if plan.lab.no_driver { "1" } else { "" }.into(),
+            if config.options.no_driver { "1" } else { "" }.into(),
         ));
-        if plan.command.is_none() {
+        if config.command.is_none() {
             environment.extend(terminal_environment());
         }
         let environment = environment
@@ -88,11 +98,11 @@ impl Guest {
         fs::write(folder.join("environment"), nul_terminated(environment))?;
         fs::write(
             folder.join("command"),
-            nul_terminated(plan.command.unwrap_or_default()),
+            nul_terminated(config.command.unwrap_or_default()),
         )?;
         fs::write(
             folder.join("network"),
-            net::guest_setup(&plan.lab.nodes, node),
+            net::guest_setup(&config.options.nodes, node),
         )?;
 
         let log = |name| {
@@ -103,45 +113,62 @@ impl Guest {
             node,
             qemu: None,
             model: None,
+            qemu_stops: Stops::default(),
+            model_stops: Stops::default(),
+            stall_reported: false,
             socket_folders: Vec::new(),
-            stdout: Tail::create(&folder.join("stdout"))?,
-            stderr: Tail::create(&folder.join("stderr"))?,
+            relays: [
+                Relay::create(&folder, Stream::Stdout)?,
+                Relay::create(&folder, Stream::Stderr)?,
+            ],
             logs: [log("qemu")?, log("model")?, log("kernel")?],
             report: None,
             killed: false,
-            alone: plan.lab.nodes.0.len() == 1,
-            verbose: plan.lab.verbose,
+            skipping: false,
+            verbose: config.options.verbose,
             folder,
         })
     }
 
-    pub fn start(&mut self, plan: &Plan) -> Result<()> {
-        if let (Kind::Rnic, Some(program)) = (self.node.kind, &plan.model) {
-            self.start_model(program, plan)?;
+    pub fn start(&mut self, config: &Config) -> Result<()> {
+        if let (Kind::Rnic, Some(program)) = (self.node.kind, &config.model) {
+            self.start_model(program, config)?;
         }
-        self.start_qemu(plan)
+        self.start_qemu(config)
     }
 
-    pub fn replace_qemu_if_asked(&mut self, plan: &Plan) -> Result<()> {
+    /// Ends QEMU first, so that the guest never sees its device vanish.
+    pub fn shut_down(&mut self) {
+        self.qemu = None;
+        self.model = None;
+    }
+
+    pub fn replace_qemu_if_asked(&mut self, config: &Config) -> Result<()> {
         if fs::remove_file(self.folder.join("replace")).is_ok() {
             self.qemu.take().map(Daemon::kill).transpose()?;
-            self.start_qemu(plan)?;
+            self.start_qemu(config)?;
         }
         Ok(())
     }
 
-    fn start_qemu(&mut self, plan: &Plan) -> Result<()> {
-        let terminal = plan.command.is_none() && self.node.index == 0;
-        let mut qemu = qemu::guest(plan.root, plan.lab, plan.accel, self.node, terminal);
+    fn start_qemu(&mut self, config: &Config) -> Result<()> {
+        let terminal = config.command.is_none() && self.node.index == 0;
+        let mut qemu = qemu::guest(
+            config.root,
+            config.options,
+            config.accel,
+            self.node,
+            terminal,
+        );
         self.qemu = Some(Daemon::start(qemu.stderr(self.log_file("qemu")?))?);
         Ok(())
     }
 
-    fn start_model(&mut self, program: &Path, plan: &Plan) -> Result<()> {
+    fn start_model(&mut self, program: &Path, config: &Config) -> Result<()> {
         // A socket's path must be short, and the cache's may be long.
         let folders = [
             File::open(&self.folder)?,
-            File::open(plan.root.path(CONTROL))?,
+            File::open(config.root.path(CONTROL))?,
         ];
         let [own, shared] = folders
             .each_ref()
@@ -153,7 +180,7 @@ impl Guest {
         model.args(["--socket", &socket, "--mac", &self.node.mac()]);
         model
             .args(RANGES.iter().flat_map(|range| ["--net", range]))
-            .args(&plan.lab.model_arg);
+            .args(&config.options.model_arg);
         model
             .stdin(Stdio::null())
             .stdout(self.log_file("model")?)
@@ -184,31 +211,61 @@ impl Guest {
         text.strip_suffix('\n')?.parse().ok()
     }
 
-    /// Passes on the command's output and reads the logs. Returns whether there was anything.
-    /// Lines stay whole, so that those of several nodes do not mix, unless this is the `end`.
-    pub fn relay(&mut self, end: bool) -> Result<bool> {
-        let all = end || self.alone;
-        let (stdout, stderr) = (self.stdout.read(all)?, self.stderr.read(all)?);
-        io::stdout().write_all(&stdout)?;
-        io::stdout().flush()?;
-        io::stderr().write_all(&stderr)?;
-
-        Ok(self.read_logs(end)? || !stdout.is_empty() || !stderr.is_empty())
+    /// Says when the model or QEMU is stopped, and when it goes on. The guest freezes meanwhile.
+    pub fn report_stops(&mut self) {
+        let node = self.node;
+        let limit = format!("; QEMU waits up to {} s for it", REPLY_TIMEOUT.as_secs());
+        for (name, daemon, stops, note) in [
+            ("the model", &self.model, &mut self.model_stops, &*limit),
+            ("QEMU", &self.qemu, &mut self.qemu_stops, ""),
+        ] {
+            let stopped = daemon.as_ref().is_some_and(Daemon::is_stopped);
+            match stops.update(stopped, Instant::now()) {
+                Some(Change::Stopped) => {
+                    say!("{node}: {name} is stopped{note}");
+                    self.stall_reported = false;
+                }
+                Some(Change::Continued { after }) => {
+                    say!("{node}: {name} went on after {:.0} s", after.as_secs_f32());
+                }
+                None => {}
+            }
+        }
     }
 
-    fn read_logs(&mut self, end: bool) -> Result<bool> {
+    /// Reads what is new in the logs: whole lines only, unless this is the `end`. Returns whether
+    /// there was anything.
+    pub fn read_logs(&mut self, end: bool) -> Result<bool> {
+        let node = self.node;
+        let stops = [&self.model_stops, &self.qemu_stops];
+        let frozen = stops
+            .iter()
+            .any(|stops| stops.explain_stall(Instant::now()));
         let mut busy = false;
         for log in &mut self.logs {
             for line in String::from_utf8_lossy(&log.tail.read(end)?).lines() {
                 busy = true;
-                if log.name == "kernel" && is_kernel_report(line) {
-                    self.report.get_or_insert_with(|| line.to_owned());
+                match Report::parse(line).filter(|_| log.name == "kernel") {
+                    Some(Report::Stall) if frozen => {
+                        if !std::mem::replace(&mut self.stall_reported, true) {
+                            say!("{node}: ignoring the stall that this has caused: {line}");
+                        }
+                    }
+                    Some(_) if self.report.is_none() => self.report = Some(line.to_owned()),
+                    _ => {}
                 }
                 self.killed |= log.name == "model" && line.ends_with("killed on request");
-                if self.verbose {
-                    eprintln!("{} {}: {line}", self.node.index, log.name);
+
+                let backlog = Stream::Stderr.backlog();
+                self.skipping &= backlog > 0;
+                if self.verbose && !self.skipping && backlog > MAX_LOG_BACKLOG {
+                    say!("{node}: leaving out log lines until standard error has been read");
+                    self.skipping = true;
+                }
+                if self.verbose && !self.skipping {
+                    Stream::Stderr.send(format!("{} {}: {line}\n", node.index, log.name));
                 } else {
-                    log.recent.push(line.to_owned());
+                    log.recent.push(line);
                 }
             }
         }
@@ -229,7 +286,7 @@ impl Guest {
         if model.is_some() {
             self.read_logs(false)?;
         }
-        // Either may end because the other has.
+        // Either may end because the other has. If both have, a model that failed is the cause.
         match (model.filter(|_| !self.killed), qemu) {
             (None, None) => Ok(()),
             (Some(model), qemu) if qemu.is_none() || !model.success() => {
@@ -244,13 +301,13 @@ impl Guest {
             let lines = log.recent.to_string();
             if !lines.is_empty() {
                 say!("{}: the {} log ends with:", self.node, log.name);
-                eprint!("{lines}");
+                Stream::Stderr.send(lines);
             }
         }
     }
 }
 
-/// The one form in which any word reaches a shell unchanged.
+/// No word holds a NUL, so the guest can split these again without any quoting.
 fn nul_terminated(words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Vec<u8> {
     let terminated = |word: &OsStr| [word.as_bytes(), b"\0"].concat();
     words

@@ -37,18 +37,18 @@ impl Flavour {
 }
 
 pub struct Kernel {
-    /// Names what is made for this kernel.
+    /// Part of the cache keys and folder names of what is built for this kernel.
     pub id: String,
     /// The user's tree. It may change, so nothing that is made from it is cached.
     pub tree: Option<Tree>,
 }
 
 impl Kernel {
-    /// Makes the kernel if need be, and shows it in the root.
+    /// Makes the kernel if need be, and mounts it in the root.
     pub fn prepare(cache: &Cache, root: &Root, flavour: &Flavour) -> Result<Self> {
         let make = |what, recipe: &[&str], source: &str| {
             cache.entry("kernel", &[recipe, &[source]].concat(), |folder| {
-                root.cook(what, folder, root::KERNEL, recipe)
+                root.run_recipe(what, folder, root::KERNEL, recipe)
             })
         };
         let stock = || {
@@ -84,12 +84,12 @@ impl Kernel {
         })
     }
 
-    /// Makes the images if need be, and shows them in the root.
+    /// Makes the images if need be, and mounts them in the root.
     pub fn prepare_images(&self, cache: &Cache, root: &Root) -> Result<()> {
         let cached = |name, inner, source, recipe| {
             let what = format!("making the {name} image");
             let entry = cache.entry(name, &[recipe, source], |folder| {
-                root.cook(&what, folder, inner, &[recipe])
+                root.run_recipe(&what, folder, inner, &[recipe])
             })?;
             root.bind(&entry.path, inner)
         };
@@ -98,7 +98,7 @@ impl Kernel {
         cached("disk", DISK, &root.entry.id, disk)?;
         let boot = include_str!("../recipes/boot.sh");
         match self.tree {
-            Some(_) => root.cook("making the boot image", &root.path(BOOT), BOOT, &[boot]),
+            Some(_) => root.run_recipe("making the boot image", &root.path(BOOT), BOOT, &[boot]),
             None => cached("boot", BOOT, &self.id, boot),
         }
     }

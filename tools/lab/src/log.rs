@@ -13,45 +13,59 @@ use std::{
 use anyhow::Result;
 use nix::fcntl::{fallocate, FallocateFlags};
 
-/// Prints the lab's own messages, which go to standard error.
-#[macro_export]
-macro_rules! say {
-    ($($arguments:tt)*) => { eprintln!("rnic-lab: {}", format_args!($($arguments)*)) };
-}
-
 /// The most that is read at once, and the length at which a line is passed on unfinished.
 const CHUNK: usize = 1 << 20;
 
-/// Whether the kernel begins a report of one of its own faults with this line.
-pub fn is_kernel_report(line: &str) -> bool {
-    const MARKS: [&str; 11] = [
-        "WARNING:",
-        "BUG:",
-        "kernel BUG at",
-        "Oops",
-        "Kernel panic",
-        "UBSAN:",
-        "rust_kernel: panicked",
-        "blocked for more than",
-        "register non-static key",
-        "self-detected stall",
-        "detected stalls",
-    ];
-    MARKS.iter().any(|mark| line.contains(mark))
+/// A kernel's report of one of its own faults.
+#[derive(Debug, PartialEq)]
+pub enum Report {
+    /// Something has made no progress for long. Freezing the guest causes these too.
+    Stall,
+    Bug,
 }
 
-/// The last lines of some output.
+impl Report {
+    /// The kind of report that begins with this line, if one does.
+    pub fn parse(line: &str) -> Option<Self> {
+        const STALLS: [&str; 5] = [
+            "BUG: soft lockup",
+            "BUG: workqueue lockup",
+            "blocked for more than",
+            "self-detected stall",
+            "detected stalls",
+        ];
+        const BUGS: [&str; 8] = [
+            "WARNING:",
+            "BUG:",
+            "kernel BUG at",
+            "Oops",
+            "Kernel panic",
+            "UBSAN:",
+            "rust_kernel: panicked",
+            "register non-static key",
+        ];
+        let has = |marks: &[&str]| marks.iter().any(|mark| line.contains(mark));
+        if has(&STALLS) {
+            Some(Self::Stall)
+        } else {
+            has(&BUGS).then_some(Self::Bug)
+        }
+    }
+}
+
+/// The last lines of some output. Long ones are cut.
 #[derive(Default)]
 pub struct Recent(VecDeque<String>);
 
 impl Recent {
     const LINES: usize = 300;
+    pub const WIDTH: usize = 4096;
 
-    pub fn push(&mut self, line: String) {
+    pub fn push(&mut self, line: &str) {
         if self.0.len() == Self::LINES {
             self.0.pop_front();
         }
-        self.0.push_back(line);
+        self.0.push_back(line.chars().take(Self::WIDTH).collect());
     }
 
     pub fn last(&self) -> &str {
@@ -78,6 +92,12 @@ impl Tail {
             file: options.read(true).write(true).create_new(true).open(path)?,
             unfinished: Vec::new(),
         })
+    }
+
+    /// How many bytes have been appended and not yet read.
+    pub fn unread(&mut self) -> Result<u64> {
+        let length = self.file.metadata()?.len();
+        Ok(length.saturating_sub(self.file.stream_position()?))
     }
 
     /// Returns what is new: whole lines only, unless `all` is set.
@@ -127,13 +147,19 @@ mod tests {
             "[ 9.1] WARNING: drivers/infiniband/core/verbs.c:340 at ib_dealloc_pd_user+0x6d/0x80",
             "[ 9.1] BUG: KASAN: slab-use-after-free in ib_poll_cq+0x10/0x20",
             "[ 9.1] Oops: general protection fault, probably for non-canonical address",
-            "[ 9.1] INFO: task rmmod:93 blocked for more than 120 seconds.",
             "[ 9.1] rust_kernel: panicked at qp/mod.rs:10:5:",
         ] {
-            assert!(is_kernel_report(report), "{report}");
+            assert_eq!(Report::parse(report), Some(Report::Bug), "{report}");
         }
-        assert!(!is_kernel_report(
-            "[ 2.0] rnic: loading out-of-tree module taints kernel."
-        ));
+        for report in [
+            "[ 9.1] INFO: task rmmod:93 blocked for more than 120 seconds.",
+            "[ 9.1] watchdog: BUG: soft lockup - CPU#0 stuck for 56s! [kworker/u8:1:31]",
+            "[ 9.1] BUG: workqueue lockup - pool cpus=0 node=0 flags=0x0 nice=0 stuck for 59s!",
+            "[ 9.1] rcu: INFO: rcu_preempt detected stalls on CPUs/tasks:",
+        ] {
+            assert_eq!(Report::parse(report), Some(Report::Stall), "{report}");
+        }
+        let other = "[ 2.0] rnic: loading out-of-tree module taints kernel.";
+        assert_eq!(Report::parse(other), None);
     }
 }

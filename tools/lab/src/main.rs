@@ -4,6 +4,14 @@
 //!
 //! The program starts itself again as the first process of new namespaces, so the kernel takes
 //! away every process, mount and network device when it ends, however it ends.
+//!
+//! Imports point one way. Each line uses only itself and the lines below it:
+//!
+//! - `cli`, `run`: the command line, and one run from the boot to the exit status
+//! - `guest`, then `qemu`, `relay`, `stops`: one running guest
+//! - `options`, `net`, `stage`: what to boot, its network, and what is built from the checkout
+//! - `node`, `kernel`, `tree`, then `root`: the guests' addresses, kernel and file system
+//! - `cache`, `sandbox`, then `process`, `log`, `output`, `status`: the host
 
 mod cache;
 mod cli;
@@ -12,12 +20,17 @@ mod kernel;
 mod log;
 mod net;
 mod node;
-mod parts;
+mod options;
+mod output;
 mod process;
 mod qemu;
+mod relay;
 mod root;
 mod run;
 mod sandbox;
+mod stage;
+mod status;
+mod stops;
 mod tree;
 
 use std::{ffi::OsString, process::ExitCode};
@@ -26,56 +39,79 @@ use anyhow::Result;
 use clap::Parser;
 
 use cache::Cache;
-use cli::{Action, Cli, Place};
+use cli::{Action, Cli};
 use kernel::Kernel;
-use parts::Parts;
+use options::CommonOptions;
+use output::ClosedPipe;
 use root::Root;
-
-/// The exit status when the lab itself fails, or a kernel or a model does.
-const FAILED: u8 = 125;
+use stage::Builder;
 
 fn main() -> ExitCode {
     let action = Cli::parse().action;
-    let status = if sandbox::inside() {
+    let result = if sandbox::inside() {
         act(&action)
     } else {
-        action.check().and_then(|()| sandbox::restart())
+        enter_sandbox(&action)
     };
-    ExitCode::from(status.unwrap_or_else(|error| {
+    // A run has not succeeded if its output is lost.
+    let result = result.and_then(|status| {
+        if status == 0 {
+            output::flush();
+            output::check()?;
+        }
+        Ok(status)
+    });
+    let status = result.unwrap_or_else(|error| {
+        if error.is::<ClosedPipe>() {
+            return status::CLOSED_PIPE;
+        }
         say!("{error:#}");
-        FAILED
-    }))
+        status::FAILED
+    });
+    output::flush();
+    ExitCode::from(status)
+}
+
+fn enter_sandbox(action: &Action) -> Result<u8> {
+    if let Err(error) = action.check() {
+        say!("{error:#}");
+        return Ok(status::USAGE);
+    }
+    if matches!(action, Action::Run { .. } | Action::Shell { .. }) {
+        net::check_host()?;
+    }
+    sandbox::restart()
 }
 
 fn act(action: &Action) -> Result<u8> {
-    let (place, lab, command) = match action {
-        Action::Run { lab, command } => (&lab.place, Some(lab), Some(&command[..])),
-        Action::Shell { lab } => (&lab.place, Some(lab), None),
-        Action::Exec { place, command } => (place, None, Some(&command[..])),
+    let (common, options, command) = match action {
+        Action::Run { options, command } => (&options.common, Some(options), Some(&command[..])),
+        Action::Shell { options } => (&options.common, Some(options), None),
+        Action::Exec { options, command } => (options, None, Some(&command[..])),
         Action::Cache { clear: false } => return Cache::open()?.show().map(|()| 0),
         Action::Cache { clear: true } => return Cache::open()?.clear().map(|()| 0),
     };
     let cache = Cache::open()?;
-    let root = Root::prepare(&cache, &place.package)?;
-    let kernel = Kernel::prepare(&cache, &root, &place.kernel)?;
-    let parts = Parts::open(&root, &kernel)?;
-    if let Some(share) = &place.share {
+    let root = Root::prepare(&cache, &common.package)?;
+    let kernel = Kernel::prepare(&cache, &root, &common.kernel)?;
+    let builder = Builder::open(&root, &kernel)?;
+    if let Some(share) = &common.share {
         root.bind_writable(share, root::SHARE)?;
     }
-    match lab {
-        Some(lab) => run::run(&cache, &root, &kernel, parts, lab, command),
-        None => exec(&root, parts, place, command.unwrap_or_default()),
+    match options {
+        Some(options) => run::run(&cache, &root, &kernel, &builder, options, command),
+        None => exec(&root, &builder, common, command.unwrap_or_default()),
     }
 }
 
-fn exec(root: &Root, parts: Parts, place: &Place, words: &[OsString]) -> Result<u8> {
-    parts.vendor()?;
-    drop(parts);
+fn exec(root: &Root, builder: &Builder, options: &CommonOptions, words: &[OsString]) -> Result<u8> {
+    builder.vendor()?;
     sandbox::leave_network()?;
-    let directory = place.share.as_ref().map_or(root::SOURCE, |_| root::SHARE);
+    output::flush();
+    let directory = options.share.as_ref().map_or(root::SOURCE, |_| root::SHARE);
     let status = root
         .command_in(directory, &words[0])
         .args(&words[1..])
         .status()?;
-    Ok(process::code(status))
+    Ok(status::of(status))
 }

@@ -14,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{ensure, Result};
+use anyhow::{ensure, Context, Result};
 
 use crate::{
     node::{Kind, Node, Nodes, RANGES},
@@ -25,6 +25,13 @@ use crate::{
 
 const BRIDGE_MAC: &str = "02:00:00:00:01:00";
 const MTU: u32 = 9000;
+
+/// Fails unless the host lets this user make taps.
+pub fn check_host() -> Result<()> {
+    let tun = File::options().read(true).write(true).open("/dev/net/tun");
+    tun.map(drop)
+        .context("the guests' network needs /dev/net/tun")
+}
 
 /// Leaves the host's network for a new one.
 pub fn create(root: &Root, nodes: &Nodes) -> Result<()> {
@@ -86,7 +93,7 @@ impl Capture {
     const LOG: &str = "/run/capture.log";
 
     pub fn start(root: &Root, path: &Path) -> Result<Self> {
-        let file = File::create(path)?;
+        let file = File::create(path).with_context(|| format!("--pcap: {}", path.display()))?;
         let mut dumpcap = root.command("dumpcap");
         // Room for bursts: 64 MiB in the kernel for each device, and 256 MiB in the program.
         dumpcap.args(["-q", "-B", "64", "-C", "268435456", "-N", "1000000"]);

@@ -4,10 +4,12 @@
 
 use std::{fmt, str::FromStr};
 
+use crate::root::RUN;
+
 /// All the nodes' addresses lie in these, which are set aside for tests and documentation.
 pub const RANGES: [&str; 2] = ["198.18.0.0/16", "2001:db8::/64"];
 /// With no more than nine, a node's number reads the same in decimal and in hexadecimal.
-const MOST: usize = 9;
+const MAX_NODES: usize = 9;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -35,6 +37,11 @@ pub struct Node {
 impl Node {
     pub fn mac(self) -> String {
         format!("02:00:00:00:00:0{}", self.index + 1)
+    }
+
+    /// The folder through which the lab and this node's guest talk, as a path in the root.
+    pub fn folder(self) -> String {
+        format!("{RUN}/node{}", self.index)
     }
 
     pub fn tap(self) -> String {
@@ -89,8 +96,8 @@ impl FromStr for Nodes {
         let node = |(index, name)| {
             let mut kinds = [Kind::Rnic, Kind::Siw, Kind::Rxe].into_iter();
             match kinds.find(|kind| kind.name() == name) {
-                Some(kind) if index < MOST => Ok(Node { index, kind }),
-                Some(_) => Err(format!("a lab has at most {MOST} nodes")),
+                Some(kind) if index < MAX_NODES => Ok(Node { index, kind }),
+                Some(_) => Err(format!("a lab has at most {MAX_NODES} nodes")),
                 None => Err(format!("'{name}' is none of rnic, siw and rxe")),
             }
         };

@@ -4,8 +4,8 @@
 
 use std::{
     env,
-    io::{self, BufRead, BufReader},
-    os::unix::process::ExitStatusExt,
+    fs::{self, File},
+    io::{BufRead, BufReader, Read},
     process::{Child, Command, ExitStatus, Stdio},
     sync::mpsc::{self, RecvTimeoutError},
     thread,
@@ -19,9 +19,13 @@ use nix::{
     unistd::{pipe2, Pid},
 };
 
-use crate::{log::Recent, say};
+use crate::{
+    log::Recent,
+    output::{self, Stream},
+    say,
+};
 
-/// How often the lab looks at what it waits for.
+/// The interval at which the lab polls.
 pub const TICK: Duration = Duration::from_millis(20);
 
 /// Fails unless `program` is on the path.
@@ -34,29 +38,30 @@ pub fn require(program: &str, package: &str) -> Result<()> {
     Ok(())
 }
 
-/// The exit status as a shell gives it.
-pub fn code(status: ExitStatus) -> u8 {
-    let code = status.code().or(status.signal().map(|signal| 128 + signal));
-    code.map_or(crate::FAILED, |code| code as u8)
-}
-
 /// Runs a command that may take long. A quick success is silent, a slow one shows progress, and
 /// a failure shows the output.
 pub fn step(what: &str, command: &mut Command) -> Result<()> {
-    let (output, input) = pipe2(OFlag::O_CLOEXEC)?;
+    let (read_end, write_end) = pipe2(OFlag::O_CLOEXEC)?;
     command
         .stdin(Stdio::null())
-        .stdout(input.try_clone()?)
-        .stderr(input);
+        .stdout(write_end.try_clone()?)
+        .stderr(write_end);
     let mut child = command.spawn().with_context(|| what.to_owned())?;
-    // The command holds the pipe open until it is given other streams.
+    // Drops our copies of the write end, so that the reader sees the end of the output.
     command.stdout(Stdio::null()).stderr(Stdio::null());
 
     let (sender, lines) = mpsc::sync_channel(64);
     let reader = thread::spawn(move || {
-        let output = BufReader::new(std::fs::File::from(output));
-        let mut lines = output.split(b'\n').map_while(io::Result::ok);
-        lines.try_for_each(|line| sender.send(line))
+        let mut pipe = BufReader::new(File::from(read_end));
+        loop {
+            let mut line = Vec::new();
+            let mut limited = pipe.by_ref().take(Recent::WIDTH as u64);
+            if !matches!(limited.read_until(b'\n', &mut line), Ok(1..))
+                || sender.send(line).is_err()
+            {
+                break;
+            }
+        }
     });
 
     let start = Instant::now();
@@ -64,10 +69,11 @@ pub fn step(what: &str, command: &mut Command) -> Result<()> {
     let mut recent = Recent::default();
     loop {
         match lines.recv_timeout(Duration::from_secs(1)) {
-            Ok(line) => recent.push(String::from_utf8_lossy(&line).into_owned()),
+            Ok(line) => recent.push(String::from_utf8_lossy(&line).trim_end_matches('\n')),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => break,
         }
+        output::check()?;
         if start.elapsed() > next_report {
             let seconds = start.elapsed().as_secs();
             say!("{what} ({seconds} s) {:.60}", recent.last().trim());
@@ -77,7 +83,7 @@ pub fn step(what: &str, command: &mut Command) -> Result<()> {
     let _ = reader.join();
     let status = child.wait()?;
     if !status.success() {
-        eprint!("{recent}");
+        Stream::Stderr.send(recent.to_string());
         bail!("{what} failed ({status})");
     }
     Ok(())
@@ -110,6 +116,13 @@ impl Daemon {
         Ok(self.0.try_wait()?)
     }
 
+    /// Whether a signal or a debugger has stopped it. `waitpid` would not show the latter.
+    pub fn is_stopped(&self) -> bool {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id())).unwrap_or_default();
+        let after_name = stat.rsplit_once(") ");
+        after_name.is_some_and(|(_, fields)| fields.starts_with(['T', 't']))
+    }
+
     /// Ends it with no chance to tidy up.
     pub fn kill(mut self) -> Result<ExitStatus> {
         self.0.kill()?;
@@ -118,10 +131,12 @@ impl Daemon {
 }
 
 impl Drop for Daemon {
-    /// Asks first, so that QEMU restores the terminal and a capture is written out.
+    /// Sends SIGTERM first, so that QEMU restores the terminal and a capture is written out.
     fn drop(&mut self) {
         if let Ok(None) = self.ended() {
-            let _ = kill(Pid::from_raw(self.0.id() as i32), Signal::SIGTERM);
+            for signal in [Signal::SIGTERM, Signal::SIGCONT] {
+                let _ = kill(Pid::from_raw(self.0.id() as i32), signal);
+            }
             let _ = wait_until(Duration::from_secs(5), || Ok(self.ended()?.is_some()));
             let _ = self.0.kill();
         }

@@ -11,75 +11,60 @@ use std::{
 };
 
 use anyhow::Result;
-use clap::ValueEnum;
 
 use crate::{
     cache::Cache,
-    cli::Lab,
     kernel::{Flavour, BOOT, DISK},
     node::{Kind, Node},
-    parts::STAGE,
+    options::{Accel, RunOptions},
     process::{wait_until, Daemon},
-    root::{Root, KERNEL, SHARE, SOURCE},
-    run::{folder_of, CONTROL, RUN},
+    root::{Root, CONTROL, KERNEL, RUN, SHARE, SOURCE},
     say,
+    stage::STAGE,
 };
+
+/// How long QEMU waits for a reply from the model before it gives the device up for good. Its
+/// default of 5 s is too short for a debugger.
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(600);
 
 const QEMU: &str = "qemu-system-x86_64";
 /// Most of these save time, or keep a busy host from upsetting the guest's clock.
 const KERNEL_OPTIONS: &str = "console=ttyS0 printk.devkmsg=on mitigations=off \
     no_timer_check tsc=reliable cryptomgr.notests rcupdate.rcu_expedited=1";
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Accel {
-    /// The host's hypervisor
-    Kvm,
-    /// Emulation
-    Tcg,
+/// On some nested hosts `/dev/kvm` opens but guests hang, so only a boot proves it.
+pub fn detect_accel(cache: &Cache, root: &Root) -> Result<Accel> {
+    if File::options()
+        .read(true)
+        .write(true)
+        .open("/dev/kvm")
+        .is_err()
+    {
+        return Ok(Accel::Tcg);
+    }
+    let host = fs::read_to_string("/proc/version")?;
+    let entry = cache.entry("kvm", &[&host], |folder| {
+        say!("trying KVM");
+        // Without a disk the kernel boots, panics, and so ends QEMU.
+        let mut trial = machine(root.command(QEMU), Accel::Kvm, 2, 256, "panic=-1");
+        trial.arg("-no-reboot");
+        trial.stdin(Stdio::null()).stderr(Stdio::null());
+        let mut qemu = Daemon::start(&mut trial)?;
+        wait_until(Duration::from_secs(5), || Ok(qemu.ended()?.is_some()))?;
+        if qemu.ended()?.is_some_and(|status| status.success()) {
+            fs::write(folder.join("works"), "")?;
+        }
+        Ok(())
+    })?;
+    let works = entry.path.join("works").exists();
+    Ok(if works { Accel::Kvm } else { Accel::Tcg })
 }
 
-impl Accel {
-    /// On some nested hosts `/dev/kvm` opens but guests hang, so only a boot proves it.
-    pub fn detect(cache: &Cache, root: &Root) -> Result<Self> {
-        if File::options()
-            .read(true)
-            .write(true)
-            .open("/dev/kvm")
-            .is_err()
-        {
-            return Ok(Self::Tcg);
-        }
-        let host = fs::read_to_string("/proc/version")?;
-        let entry = cache.entry("kvm", &[&host], |folder| {
-            say!("trying KVM");
-            // Without a disk the kernel boots, panics, and so ends QEMU.
-            let mut trial = machine(root.command(QEMU), Self::Kvm, 2, 256, "panic=-1");
-            trial.arg("-no-reboot");
-            trial.stdin(Stdio::null()).stderr(Stdio::null());
-            let mut qemu = Daemon::start(&mut trial)?;
-            wait_until(Duration::from_secs(5), || Ok(qemu.ended()?.is_some()))?;
-            if qemu.ended()?.is_some_and(|status| status.success()) {
-                fs::write(folder.join("works"), "")?;
-            }
-            Ok(())
-        })?;
-        let works = entry.path.join("works").exists();
-        Ok(if works { Self::Kvm } else { Self::Tcg })
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Kvm => "kvm",
-            Self::Tcg => "tcg",
-        }
-    }
-
-    fn cpu(self) -> &'static str {
-        match self {
-            Self::Kvm => "host",
-            // Emulating newer vector instructions costs more than they save.
-            Self::Tcg => "Nehalem",
-        }
+fn cpu_model(accel: Accel) -> &'static str {
+    match accel {
+        Accel::Kvm => "host",
+        // Emulating newer vector instructions costs more than they save.
+        Accel::Tcg => "Nehalem",
     }
 }
 
@@ -88,7 +73,7 @@ impl Accel {
 fn tsc_khz() -> u128 {
     // SAFETY: Every x86-64 processor has the instruction, and it touches no memory.
     let reading = |_| (Instant::now(), unsafe { _rdtsc() }, Instant::now());
-    // Of several readings, the quickest was not interrupted.
+    // The quickest of several readings is the least likely to have been interrupted.
     let best = || {
         let mut readings = [(); 8].map(reading);
         readings.sort_by_key(|&(before, _, after)| after - before);
@@ -101,7 +86,7 @@ fn tsc_khz() -> u128 {
 }
 
 /// Gives `qemu` a machine with a kernel and no devices.
-fn machine(mut qemu: Command, accel: Accel, cpus: u8, memory: u32, options: &str) -> Command {
+fn machine(mut qemu: Command, accel: Accel, cpus: u8, memory: u32, append: &str) -> Command {
     let board = "q35,memory-backend=ram,smm=off,sata=off,smbus=off,i8042=off,vmport=off";
     qemu.args(["-nodefaults", "-no-user-config", "-display", "none"])
         .args([
@@ -110,7 +95,7 @@ fn machine(mut qemu: Command, accel: Accel, cpus: u8, memory: u32, options: &str
             "-accel",
             accel.name(),
             "-cpu",
-            accel.cpu(),
+            cpu_model(accel),
         ])
         .args(["-smp", &cpus.to_string()])
         .args([
@@ -120,26 +105,32 @@ fn machine(mut qemu: Command, accel: Accel, cpus: u8, memory: u32, options: &str
         .args(["-kernel", &format!("{KERNEL}/vmlinux")])
         .args([
             "-append",
-            &format!("{KERNEL_OPTIONS} tsc_early_khz={} {options}", tsc_khz()),
+            &format!("{KERNEL_OPTIONS} tsc_early_khz={} {append}", tsc_khz()),
         ]);
     qemu
 }
 
 /// The guest of `node`. With `terminal`, the lab's standard streams are its `/dev/hvc0`.
-pub fn guest(root: &Root, lab: &Lab, accel: Accel, node: Node, terminal: bool) -> Command {
-    let cpus = lab
+pub fn guest(
+    root: &Root,
+    options: &RunOptions,
+    accel: Accel,
+    node: Node,
+    terminal: bool,
+) -> Command {
+    let cpus = options
         .cpus
-        .unwrap_or(if lab.nodes.0.len() == 1 { 2 } else { 1 });
-    let folder = folder_of(node);
-    let level = if lab.verbose { 7 } else { 5 };
-    let mut options = format!("loglevel={level} LAB_FOLDER={folder}");
-    if matches!(lab.place.kernel, Flavour::Debug) {
+        .unwrap_or(if options.nodes.0.len() == 1 { 2 } else { 1 });
+    let folder = node.folder();
+    let level = if options.verbose { 7 } else { 5 };
+    let mut append = format!("loglevel={level} LAB_FOLDER={folder}");
+    if matches!(options.common.kernel, Flavour::Debug) {
         // Red zones turn off the slab's per-CPU arrays, whose stale pointers hide leaks.
-        options += " slab_debug=Z";
+        append += " slab_debug=Z";
     }
     let mut qemu = root.command("nice");
-    qemu.args(["-n", &lab.nice.to_string(), QEMU]);
-    let mut qemu = machine(qemu, accel, cpus, lab.memory, &options);
+    qemu.args(["-n", &options.nice.to_string(), QEMU]);
+    let mut qemu = machine(qemu, accel, cpus, options.memory, &append);
     qemu.args(["-initrd", &format!("{BOOT}/initramfs")])
         .args([
             "-chardev",
@@ -167,7 +158,7 @@ pub fn guest(root: &Root, lab: &Lab, accel: Accel, node: Node, terminal: bool) -
     export("lab", RUN);
     export("stage", STAGE);
     export("source", SOURCE);
-    if lab.place.share.is_some() {
+    if options.common.share.is_some() {
         export("share", SHARE);
     }
 
@@ -191,9 +182,10 @@ pub fn guest(root: &Root, lab: &Lab, accel: Accel, node: Node, terminal: bool) -
             "virtserialport,chardev=control,nr=1,name=rnic.control",
         ]);
         let socket = format!(r#"{{"type":"unix","path":"{folder}/socket"}}"#);
+        let timeout = REPLY_TIMEOUT.as_millis();
         qemu.args([
             "-device",
-            &format!(r#"{{"driver":"vfio-user-pci","socket":{socket}}}"#),
+            &format!(r#"{{"driver":"vfio-user-pci","socket":{socket},"x-msg-timeout":{timeout}}}"#),
         ]);
     }
     if terminal {
@@ -202,6 +194,6 @@ pub fn guest(root: &Root, lab: &Lab, accel: Accel, node: Node, terminal: bool) -
     } else {
         qemu.stdin(Stdio::null()).stdout(Stdio::null());
     }
-    qemu.args(&lab.qemu_arg);
+    qemu.args(&options.qemu_arg);
     qemu
 }

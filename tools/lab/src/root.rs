@@ -28,6 +28,10 @@ pub const KERNEL: &str = "/opt/rnic/kernel";
 pub const OUT: &str = "/opt/rnic/out";
 /// The user's folder.
 pub const SHARE: &str = "/share";
+/// The folder that the lab shares with all guests, under the same name on both sides.
+pub const RUN: &str = "/run/lab";
+/// Holds the models' control sockets.
+pub const CONTROL: &str = "/run/control";
 
 const RECIPE: &str = include_str!("../recipes/root.sh");
 
@@ -97,12 +101,12 @@ impl Root {
         Ok(root)
     }
 
-    /// Where the lab finds what the root's programs call `inner`.
+    /// The lab's path for the path `inner` of the root.
     pub fn path(&self, inner: &str) -> PathBuf {
         self.mounted.join(inner.trim_start_matches('/'))
     }
 
-    /// Shows a folder of the host under a plain name, so that no path of the user's needs quoting.
+    /// Mounts a folder of the host at a fixed path, so that no path of the user's needs quoting.
     pub fn bind_writable(&self, folder: &Path, inner: &str) -> Result<()> {
         fs::create_dir_all(self.path(inner))?;
         sandbox::bind(folder, &self.path(inner))
@@ -138,8 +142,14 @@ impl Root {
         command
     }
 
-    /// Fills `folder` by running a recipe, with its arguments, in it, while the root's programs see it as `inner`.
-    pub fn cook(&self, what: &str, folder: &Path, inner: &str, recipe: &[&str]) -> Result<()> {
+    /// Fills `folder`, which is mounted at `inner` meanwhile. `recipe` is a script and its arguments.
+    pub fn run_recipe(
+        &self,
+        what: &str,
+        folder: &Path,
+        inner: &str,
+        recipe: &[&str],
+    ) -> Result<()> {
         self.bind_writable(folder, inner)?;
         step(
             what,

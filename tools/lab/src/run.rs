@@ -2,8 +2,8 @@
 
 //! One run, from the boot to the exit status.
 //!
-//! The lab steers all guests with files in [`RUN`]: `go` starts the command, `late` asks what
-//! keeps it, and `stop` ends what it left running.
+//! The lab steers all guests with files in [`RUN`]: `go` starts the command, `timeout` asks for a
+//! list of processes, and `stop` ends what the command left running.
 
 use std::{
     ffi::OsString,
@@ -15,157 +15,192 @@ use anyhow::{ensure, Result};
 
 use crate::{
     cache::Cache,
-    cli::Lab,
-    guest::{Guest, Plan},
+    guest::{Config, Guest},
     kernel::Kernel,
     net::{self, Capture},
     node::{Kind, Node},
-    parts::Parts,
+    options::RunOptions,
+    output::{self, ClosedPipe, Stream},
     process::{step, TICK},
-    qemu::Accel,
-    root::{Root, SHARE},
-    say, FAILED,
+    qemu,
+    root::{Root, CONTROL, RUN, SHARE},
+    say,
+    stage::Builder,
+    status::TIMED_OUT,
 };
 
-/// The folder that the lab shares with all guests, under the same name on both sides.
-pub const RUN: &str = "/run/lab";
-/// Holds the models' control sockets.
-pub const CONTROL: &str = "/run/control";
-
-/// The exit status after `--timeout`, as `timeout` has it.
-const TIMED_OUT: u8 = 124;
 const BOOT_LIMIT: Duration = Duration::from_secs(300);
 const STOP_LIMIT: Duration = Duration::from_secs(180);
 /// How long the other nodes may go on after one has failed. They may be waiting for it.
 const GRACE: Duration = Duration::from_secs(20);
-
-pub fn folder_of(node: Node) -> String {
-    format!("{RUN}/node{}", node.index)
-}
+/// While a stream is this many bytes behind, it is given no more of the command's output.
+const MAX_BACKLOG: usize = 4 << 20;
 
 /// Runs `command` on every node, or else a shell on the first.
 pub fn run(
     cache: &Cache,
     root: &Root,
     kernel: &Kernel,
-    parts: Parts,
-    lab: &Lab,
+    builder: &Builder,
+    options: &RunOptions,
     command: Option<&[OsString]>,
 ) -> Result<u8> {
     kernel.prepare_images(cache, root)?;
-    let accel = lab.accel.map_or_else(|| Accel::detect(cache, root), Ok)?;
-    parts.stage_tests()?;
-    let has_rnic = lab.nodes.0.iter().any(|node| node.kind == Kind::Rnic);
-    let model = has_rnic.then(|| parts.stage_rnic()).transpose()?;
-    drop(parts);
+    let accel = options
+        .accel
+        .map_or_else(|| qemu::detect_accel(cache, root), Ok)?;
+    builder.stage_tests()?;
+    let has_rnic = options.nodes.0.iter().any(|node| node.kind == Kind::Rnic);
+    let model = has_rnic.then(|| builder.stage_rnic()).transpose()?;
 
     fs::create_dir(root.path(CONTROL))?;
-    if let Some(control) = &lab.control {
+    if let Some(control) = &options.control {
         root.bind_writable(control, CONTROL)?;
     }
     fs::create_dir_all(root.path(RUN).join("sync"))?;
-    net::create(root, &lab.nodes)?;
-    if let Some(build) = &lab.build {
+    net::create(root, &options.nodes)?;
+    if let Some(build) = &options.build {
         step(
             "running --build",
             root.command_in(SHARE, "sh").arg("-c").arg(build),
         )?;
     }
-    let capture = lab
-        .pcap
-        .as_ref()
-        .map(|path| Capture::start(root, path))
-        .transpose()?;
 
-    let plan = Plan {
+    let config = Config {
         root,
-        lab,
+        options,
         accel,
         model,
         command,
     };
-    let guests = lab.nodes.0.iter().map(|&node| Guest::new(&plan, node));
+    let guests = options
+        .nodes
+        .0
+        .iter()
+        .map(|&node| Guest::new(&config, node));
     let mut run = Run {
         guests: guests.collect::<Result<_>>()?,
-        plan: &plan,
+        capture: None,
+        config: &config,
     };
-    let status = run.boot().and_then(|()| run.command()).or_else(|error| {
-        run.settle()?;
-        run.guests.iter().for_each(Guest::show_logs);
-        // The rest of the logs may have held a better cause.
-        say!("{:#}", run.check().err().unwrap_or(error));
-        anyhow::Ok(FAILED)
-    });
-    drop(run);
-    capture.map(|capture| capture.finish(root)).transpose()?;
-    status
+    let outcome = run.boot().and_then(|()| run.command());
+    run.finish(outcome)
+}
+
+/// How the command ended.
+enum Outcome {
+    Succeeded,
+    /// The first node on which it failed, and its status there.
+    Failed(Node, u8),
+    TimedOut,
 }
 
 struct Run<'a> {
-    plan: &'a Plan<'a>,
+    config: &'a Config<'a>,
     guests: Vec<Guest>,
+    capture: Option<Capture>,
 }
 
 impl Run<'_> {
     fn boot(&mut self) -> Result<()> {
-        let kinds: Vec<_> = self
-            .guests
-            .iter()
-            .map(|guest| guest.node.kind.name())
-            .collect();
-        say!(
-            "booting {} with {}",
-            kinds.join(", "),
-            self.plan.accel.name()
-        );
+        let config = self.config;
+        let kinds = Vec::from_iter(self.guests.iter().map(|guest| guest.node.kind.name()));
+        say!("booting {} with {}", kinds.join(", "), config.accel.name());
         for guest in &mut self.guests {
-            guest.start(self.plan)?;
+            guest.start(config)?;
         }
-        self.wait_for_all("ready", BOOT_LIMIT)
+        self.wait_for_all("ready", BOOT_LIMIT)?;
+        // Only now, so that a run that never starts its command leaves an old capture as it was.
+        if let Some(path) = &config.options.pcap {
+            self.capture = Some(Capture::start(config.root, path)?);
+        }
+        Ok(())
     }
 
-    fn command(&mut self) -> Result<u8> {
-        self.signal("go")?;
-        let timeout = self
-            .plan
-            .lab
-            .timeout
-            .map(|seconds| Duration::from_secs(seconds.into()));
-        let ended = |guest: &Guest| guest.status().is_some();
-        let failure = |guest: &Guest| Some((guest.node, guest.status().filter(|&s| s != 0)?));
+    fn timeout(&self) -> Option<Duration> {
+        let seconds = self.config.options.timeout?;
+        Some(Duration::from_secs(seconds.into()))
+    }
 
-        let in_time = self.watch(timeout.unwrap_or(Duration::MAX), |guests| {
+    fn command(&mut self) -> Result<Outcome> {
+        self.signal("go")?;
+        if let Some(timeout) = self.timeout() {
+            output::set_deadline(Instant::now() + timeout);
+        }
+        let ended = |guest: &Guest| guest.status().is_some();
+        let failure = |guest: &Guest| {
+            let status = guest.status().filter(|&status| status != 0)?;
+            Some(Outcome::Failed(guest.node, status))
+        };
+
+        let in_time = self.watch(self.timeout().unwrap_or(Duration::MAX), |guests| {
             guests.iter().all(ended) || guests.iter().find_map(failure).is_some()
         })?;
         if !in_time {
-            self.signal("late")?;
+            self.signal("timeout")?;
             let answered = |guests: &[Guest]| guests.iter().all(|guest| guest.has("listed"));
             self.watch(Duration::from_secs(10), answered)?;
-            self.settle()?;
-            self.guests.iter().for_each(Guest::show_logs);
-            say!(
-                "the command timed out after {:?}",
-                timeout.unwrap_or_default()
-            );
-            return Ok(TIMED_OUT);
+            self.await_quiet_logs()?;
+            return Ok(Outcome::TimedOut);
         }
 
-        let first_failure = self.guests.iter().find_map(failure);
+        let outcome = self.guests.iter().find_map(failure);
         if self.watch(GRACE, |guests| guests.iter().all(ended))? {
             self.signal("stop")?;
             self.wait_for_all("down", STOP_LIMIT)?;
         }
-        while self.relay(true)? && self.guests.iter().all(|guest| guest.has("down")) {}
+        while self.read_logs(true)? && self.guests.iter().all(|guest| guest.has("down")) {}
         self.check()?;
-        let Some((node, status)) = first_failure else {
-            return Ok(0);
+        Ok(outcome.unwrap_or(Outcome::Succeeded))
+    }
+
+    /// Ends the guests, delivers the rest of their output, and says what happened.
+    fn finish(mut self, outcome: Result<Outcome>) -> Result<u8> {
+        let outcome = outcome.or_else(|error| {
+            if error.is::<ClosedPipe>() {
+                return Err(error);
+            }
+            self.await_quiet_logs()?;
+            // The rest of the logs may have held a better cause.
+            self.check()?;
+            Err(error)
+        });
+        self.guests.iter_mut().for_each(Guest::shut_down);
+        let captured = self
+            .capture
+            .take()
+            .map(|capture| capture.finish(self.config.root));
+        let delivered = output::wait(|| self.forward_rest())?;
+
+        let timeout = self.timeout().unwrap_or_default();
+        let status = match outcome {
+            Err(error) => {
+                if !error.is::<ClosedPipe>() {
+                    self.guests.iter().for_each(Guest::show_logs);
+                }
+                return Err(error);
+            }
+            Ok(Outcome::TimedOut) => {
+                self.guests.iter().for_each(Guest::show_logs);
+                say!("the command timed out after {timeout:?}");
+                TIMED_OUT
+            }
+            Ok(Outcome::Failed(node, status)) => {
+                say!("{node}: the command failed with status {status}");
+                status
+            }
+            Ok(Outcome::Succeeded) if delivered => 0,
+            Ok(Outcome::Succeeded) => TIMED_OUT,
         };
-        say!("{node}: the command failed with status {status}");
+        if !delivered {
+            say!("the command's output was not read within {timeout:?}, and is incomplete");
+        }
+        captured.transpose()?;
         Ok(status)
     }
 
     fn signal(&self, name: &str) -> Result<()> {
-        Ok(fs::write(self.plan.root.path(RUN).join(name), "")?)
+        Ok(fs::write(self.config.root.path(RUN).join(name), "")?)
     }
 
     fn wait_for_all(&mut self, name: &str, limit: Duration) -> Result<()> {
@@ -179,11 +214,13 @@ impl Run<'_> {
         let start = Instant::now();
         loop {
             let done = done(&self.guests);
-            let busy = self.relay(false)?;
+            self.guests.iter_mut().for_each(Guest::report_stops);
+            let busy = self.forward()? | self.read_logs(false)?;
             for guest in &mut self.guests {
-                guest.replace_qemu_if_asked(self.plan)?;
+                guest.replace_qemu_if_asked(self.config)?;
             }
             self.check()?;
+            output::check()?;
             if done || start.elapsed() > limit {
                 return Ok(done);
             }
@@ -193,20 +230,55 @@ impl Run<'_> {
         }
     }
 
-    /// Lets a report that has begun reach its end.
-    fn settle(&mut self) -> Result<()> {
+    /// Gives a kernel that has begun a report the time to finish it.
+    fn await_quiet_logs(&mut self) -> Result<()> {
         for _ in 0..10 {
-            thread::sleep(Duration::from_millis(500));
-            if !self.relay(false)? {
+            // The guests' output must not pile up meanwhile.
+            for _ in 0..25 {
+                self.forward()?;
+                thread::sleep(TICK);
+            }
+            if !self.read_logs(false)? {
                 break;
             }
         }
-        self.relay(true).map(drop)
+        self.read_logs(true).map(drop)
     }
 
-    fn relay(&mut self, end: bool) -> Result<bool> {
+    /// Passes on some of the command's output, and returns whether there was any. With several
+    /// nodes each gets a turn, and lines stay whole.
+    fn forward(&mut self) -> Result<bool> {
+        let alone = self.guests.len() == 1;
+        let mut busy = false;
+        for stream in Stream::BOTH {
+            let has_room = stream.backlog() < MAX_BACKLOG;
+            for guest in &mut self.guests {
+                let relay = &mut guest.relays[stream as usize];
+                busy |= has_room && relay.forward(alone)?;
+                relay.throttle()?;
+            }
+        }
+        Ok(busy)
+    }
+
+    /// Passes on some of what ended guests have left, and returns whether there is more.
+    fn forward_rest(&mut self) -> Result<bool> {
+        self.forward()?;
+        let mut more = false;
+        for relay in self.guests.iter_mut().flat_map(|guest| &mut guest.relays) {
+            if relay.has_unread()? {
+                more = true;
+            } else {
+                // A last line that has no end.
+                relay.forward(true)?;
+            }
+        }
+        Ok(more)
+    }
+
+    fn read_logs(&mut self, end: bool) -> Result<bool> {
         let mut guests = self.guests.iter_mut();
-        guests.try_fold(false, |busy, guest| Ok(guest.relay(end)? | busy))
+        guests.try_fold(false, |busy, guest| Ok(guest.read_logs(end)? | busy))
     }
 
     fn check(&mut self) -> Result<()> {

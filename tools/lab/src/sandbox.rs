@@ -17,7 +17,7 @@ use nix::{
     unistd::{geteuid, User},
 };
 
-use crate::process;
+use crate::{process, status};
 
 const INSIDE: &str = "RNIC_LAB_INSIDE";
 const NONE: Option<&str> = None;
@@ -56,7 +56,7 @@ pub fn restart() -> Result<u8> {
     command.args(env::args_os().skip(1)).env(INSIDE, "1");
     // SAFETY: The closure makes one system call, and neither allocates nor locks.
     unsafe { command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)) };
-    Ok(process::code(command.status()?))
+    Ok(status::of(command.status()?))
 }
 
 /// Debian's packages give files to other users than root, so one mapped id is not enough.
@@ -86,7 +86,7 @@ pub fn tmpfs(target: &Path) -> Result<()> {
         .with_context(|| format!("mounting a tmpfs on {}", target.display()))
 }
 
-/// Shows `source`, with all that is mounted below it, at `target`.
+/// Mounts `source`, with all that is mounted below it, at `target`.
 pub fn bind(source: &Path, target: &Path) -> Result<()> {
     let flags = MsFlags::MS_BIND | MsFlags::MS_REC;
     mount(Some(source), target, NONE, flags, NONE)
@@ -94,7 +94,7 @@ pub fn bind(source: &Path, target: &Path) -> Result<()> {
 }
 
 pub fn make_read_only(target: &Path) -> Result<()> {
-    // A user namespace may not drop these.
+    // In a user namespace, a remount fails unless it keeps these flags.
     let locked = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
     let kept = MsFlags::from_bits_truncate(statvfs(target)?.flags().bits()) & locked;
     let flags = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY | kept;

@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
 # What the lab promises inside a guest.
+# seconds: 15
 # lab: --nodes rnic,rnic
 source /opt/rnic/src/tools/tests/lib.sh
 other=$((1 - RNIC_NODE))
@@ -20,4 +21,22 @@ check_fails 'the checkout is read-only' 'Read-only' touch /opt/rnic/src/written
 check_output 'an ordinary user sees the device' "$RNIC_DEV" \
 	setpriv --reuid user --regid user --clear-groups ibv_devices
 barrier finished
+
+# Signals that a careless command sends must reach neither init nor what passes its output on.
+survives() {
+	trap : TERM HUP USR1
+	"$@"
+	pause 0.2
+	trap - TERM HUP USR1
+	(($(pgrep --count --exact lab-relay) == 2))
+}
+own_group() { [[ $(ps -o pgid= -p $$) -eq $$ ]]; }
+check 'the command has a process group of its own' own_group
+check_output 'and ignores no signal' '^SigIgn:.0+$' grep SigIgn /proc/self/status
+check 'kill 0' survives kill -TERM 0
+check 'kill -1' survives kill -HUP -1
+check 'killall bash' survives killall -USR1 bash
+check 'killall -9 cat dd' survives killall -q -KILL cat dd
+# This goes off when the lab ends what the command has left.
+(trap 'trap - TERM; kill 0' TERM; sleep 999 & wait) &
 ((RNIC_NODE == 0)) || check 'a model that is killed on request fails no run' rnic-ctl kill

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! Builds the checkout: the modules and the guests' programs in the root, the model on the host.
+//!
+//! Labs of one checkout share the build folder. Each product has a lock of its own, so a lab waits
+//! only for what it needs.
 
 use std::{
     fs::{self, File},
-    os::unix::fs::{MetadataExt, PermissionsExt},
+    os::unix::fs::{symlink, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     process::Command,
 };
@@ -22,7 +25,21 @@ use crate::{
 /// Holds what the guests see as `/opt/rnic`. Each run has a copy, which later builds leave alone.
 pub const STAGE: &str = "/run/stage";
 
-/// Sends the root's cargo to the crates that the host's cargo, with the user's settings, fetched.
+/// Where [`OUT`] is in the checkout.
+const BUILD_FOLDER: &str = "tools/target/lab";
+
+/// What no module is made from, in the checkout's top folder. `tools/ktest` is listed by itself.
+const NO_SOURCES: [&str; 7] = [
+    ".ci",
+    ".git",
+    "Documentation",
+    "LICENSES",
+    "Makefile",
+    "README.md",
+    "tools",
+];
+
+/// The root's cargo lacks the user's registry settings, so it uses crates that the host's vendored.
 const CARGO_CONFIG: &str = "\
 [source.crates-io]
 replace-with = 'vendor'
@@ -30,20 +47,19 @@ replace-with = 'vendor'
 directory = 'cargo/vendor'
 ";
 
-pub struct Parts<'a> {
+pub struct Builder<'a> {
     root: &'a Root,
     checkout: PathBuf,
     kernel: &'a Kernel,
-    _lock: Flock<File>,
 }
 
-impl<'a> Parts<'a> {
-    /// Shows the checkout and its build folder in the root.
+impl<'a> Builder<'a> {
+    /// Mounts the checkout and its build folder in the root.
     pub fn open(root: &'a Root, kernel: &'a Kernel) -> Result<Self> {
         let checkout = Path::new(env!("CARGO_MANIFEST_DIR"))
             .join("../..")
             .canonicalize()?;
-        let out = checkout.join("tools/target/lab");
+        let out = checkout.join(BUILD_FOLDER);
         fs::create_dir_all(&out)?;
         root.bind(&checkout, SOURCE)?;
         root.bind_writable(&out, OUT)?;
@@ -51,7 +67,6 @@ impl<'a> Parts<'a> {
             root,
             checkout,
             kernel,
-            _lock: cache::lock(&out.join("lock"))?,
         })
     }
 
@@ -66,7 +81,10 @@ impl<'a> Parts<'a> {
                 bin.join(script),
             )?;
         }
+        // Under this name the relays of `guest/init` escape a command's `killall dd`.
+        symlink("/usr/bin/dd", bin.with_file_name("lab-relay"))?;
         self.stage_module("rnic_ktest", "tools/ktest")?;
+        let _lock = self.lock("crates")?;
         for file in fs::read_dir(self.guest_crate("rnic-verbs-tests")?)? {
             let file = file?;
             let metadata = file.metadata()?;
@@ -82,10 +100,14 @@ impl<'a> Parts<'a> {
     pub fn stage_rnic(&self) -> Result<PathBuf> {
         self.stage_module("rnic", "")?;
         let stage = self.root.path(STAGE);
+        let lock = self.lock("crates")?;
         let provider = self
             .guest_crate("rnic-provider")?
             .join("librnic_provider.so");
         fs::copy(provider, stage.join("librnic-rdmav34.so"))?;
+        drop(lock);
+
+        let _lock = self.lock("model")?;
         let mut cargo = self.host_cargo();
         cargo.args([
             "build",
@@ -102,6 +124,7 @@ impl<'a> Parts<'a> {
     /// Gives the root's cargo every crate that the workspace uses.
     pub fn vendor(&self) -> Result<()> {
         let home = self.root.path(OUT).join("cargo");
+        let _lock = self.lock("vendor")?;
         let lock_file = fs::read(self.checkout.join("tools/Cargo.lock"))?;
         unless_current(&home, &key(&[lock_file]), || {
             fs::write(home.join("config.toml"), CARGO_CONFIG)?;
@@ -109,6 +132,11 @@ impl<'a> Parts<'a> {
             cargo.args(["vendor", "--respect-source-config", "--versioned-dirs"]);
             step("fetching crates", cargo.arg(home.join("vendor")))
         })
+    }
+
+    /// Hold it until the product has been copied, or another lab's build may replace that midway.
+    fn lock(&self, product: &str) -> Result<Flock<File>> {
+        cache::lock(&self.checkout.join(format!("{BUILD_FOLDER}/{product}.lock")))
     }
 
     fn host_cargo(&self) -> Command {
@@ -131,6 +159,7 @@ impl<'a> Parts<'a> {
         let source = source.trim_end_matches('/');
         let out = format!("{OUT}/{}/{name}", self.kernel.id);
         let what = format!("building {name}.ko");
+        let _lock = self.lock(&format!("{}-{name}", self.kernel.id))?;
         let build = |mut make: Command, source: &Path, out: &Path| {
             make.arg(format!("M={}", source.display()))
                 .arg(format!("MO={}", out.display()))
@@ -173,15 +202,15 @@ fn unless_current(folder: &Path, key: &str, make: impl FnOnce() -> Result<()>) -
 fn list_files(folder: &Path, files: &mut Vec<String>) -> Result<()> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
-        let (name, metadata) = (entry.file_name(), entry.metadata()?);
-        if !metadata.is_dir() {
+        if NO_SOURCES.iter().any(|name| entry.file_name() == *name) {
+            continue;
+        }
+        let metadata = entry.metadata()?;
+        if metadata.is_dir() {
+            list_files(&entry.path(), files)?;
+        } else {
             let changed = (metadata.ctime(), metadata.ctime_nsec());
             files.push(format!("{:?} {changed:?}", entry.path()));
-        } else if ![".git", "Documentation", "tools"]
-            .iter()
-            .any(|other| name == *other)
-        {
-            list_files(&entry.path(), files)?;
         }
     }
     Ok(())

@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The options that say what to build and boot.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use clap::{
+    builder::{PathBufValueParser, TypedValueParser},
+    value_parser, Args, ValueEnum,
+};
+
+use crate::{kernel::Flavour, node::Nodes};
+
+/// The options that `exec` has too.
+#[derive(Args)]
+pub struct CommonOptions {
+    /// The guests' kernel: stock, debug, or a folder in which you have built Linux 7.3
+    #[arg(long, default_value = "stock")]
+    #[arg(value_parser = PathBufValueParser::new().try_map(Flavour::parse))]
+    pub kernel: Flavour,
+    /// A folder to work in, shared and writable
+    #[arg(long, value_name = "DIR")]
+    pub share: Option<PathBuf>,
+    /// One more Debian package to install; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = package_name)]
+    pub package: Vec<String>,
+}
+
+/// The options of `run` and `shell`.
+#[derive(Args)]
+pub struct RunOptions {
+    /// The guests, separated by commas: rnic, siw or rxe
+    #[arg(long, value_name = "LIST", default_value = "rnic")]
+    pub nodes: Nodes,
+    #[command(flatten)]
+    pub common: CommonOptions,
+    /// A shell command to run first, in the shared folder, as `exec` would
+    #[arg(long, value_name = "COMMAND", requires = "share")]
+    pub build: Option<OsString>,
+    /// Put each model's socket for rnic-ctl in this folder, as node0, node1 and so on
+    #[arg(long, value_name = "DIR")]
+    pub control: Option<PathBuf>,
+    /// Leave it to the command to load /opt/rnic/rnic.ko
+    #[arg(long)]
+    pub no_driver: bool,
+    /// Capture the traffic between the nodes in a file for Wireshark
+    #[arg(long, value_name = "FILE")]
+    pub pcap: Option<PathBuf>,
+    /// Fail if the command runs for longer than this
+    #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u32).range(1..))]
+    pub timeout: Option<u32>,
+    /// Each guest's CPUs [default: 2 for a lone guest, else 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=64))]
+    pub cpus: Option<u8>,
+    /// Each guest's memory
+    #[arg(long, value_name = "MIB", default_value_t = 1024)]
+    #[arg(value_parser = value_parser!(u32).range(256..))]
+    pub memory: u32,
+    /// Lower QEMU's priority by this much, so that the models get a core whenever they have work
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    #[arg(value_parser = value_parser!(u8).range(..=19))]
+    pub nice: u8,
+    /// One more argument for each rnic-model; may be repeated
+    #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
+    pub model_arg: Vec<OsString>,
+    /// One more argument for each QEMU; may be repeated
+    #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
+    pub qemu_arg: Vec<OsString>,
+    /// How QEMU runs the guests [default: kvm if a trial boot works, else tcg]
+    #[arg(long, value_enum, env = "RNIC_LAB_ACCEL")]
+    pub accel: Option<Accel>,
+    /// Show the logs of the kernels, the models and QEMU as they are written
+    #[arg(long, short)]
+    pub verbose: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Accel {
+    /// The host's hypervisor
+    Kvm,
+    /// Emulation
+    Tcg,
+}
+
+impl Accel {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Kvm => "kvm",
+            Self::Tcg => "tcg",
+        }
+    }
+}
+
+/// Keeps apt from taking a name for an option, a pattern or a removal.
+fn package_name(name: &str) -> Result<String, &'static str> {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let valid = name.starts_with(plain)
+        && !name.ends_with('-')
+        && name.chars().all(|c| plain(c) || "+-.".contains(c));
+    valid
+        .then(|| name.to_owned())
+        .ok_or("not the name of a Debian package")
+}

@@ -1,0 +1,66 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+# seconds: 8
+#
+# What the lab refuses, and how it ends before a guest has booted.
+# shellcheck disable=SC2016 # Other shells expand the quoted commands.
+# shellcheck source=tools/lab/tests/lib.sh
+source "$(dirname "$0")/../../lab/tests/lib.sh"
+program=$(dirname "$LAB")/target/debug/rnic-lab
+cd "$SCRATCH" || exit
+
+# refused NAME PATTERN COMMAND...
+refused() { check_output "$1" "$2" ends_with 2 "${@:3}"; }
+
+echo 'an old capture' >old.pcap
+refused 'a shell without a terminal' 'needs a terminal' "$LAB" shell </dev/null
+refused 'an unknown option' "'--nodez'" "$LAB" run --nodez rnic -- true
+refused 'an unknown kind of node' "'mlx5' is none of" lab --nodes rnic,mlx5 -- true
+refused 'a missing folder' 'nowhere is no folder' lab --share nowhere -- true
+refused 'a missing folder for exec' 'nowhere is no folder' "$LAB" exec --share nowhere -- true
+refused 'a file for --control' 'old.pcap is no folder' lab --control old.pcap -- true
+refused 'a folder for --pcap' '--pcap: \.: .*(folder|directory)' lab --pcap . -- true
+refused 'a capture in a missing folder' 'nowhere/a.pcap: No such' lab --pcap nowhere/a.pcap -- true
+refused 'an option for a package' 'not the name of a' lab --package=-oa=b -- true
+
+mkdir bin
+ln -s "$(command -v dirname)" "$(command -v readlink)" bin
+check_fails 'no cargo' 'needs the program cargo' env PATH="$SCRATCH/bin" "$LAB" run -- true
+check_fails 'no unshare' 'unshare, from the package util-linux' \
+	env PATH="$SCRATCH/bin" "$program" run -- true
+check_output 'no /dev/net/tun' 'needs /dev/net/tun' ends_with 125 unshare --map-root-user --mount \
+	sh -c 'mount -t tmpfs none /dev/net && exec "$0" run -- true' "$program"
+touch bin/{unshare,newuidmap}
+check_fails 'no subuid range' '/etc/subuid has no range for 54321' unshare --map-user=54321 \
+	env PATH="$SCRATCH/bin" "$program" run -- true
+
+failing_build=(--nodes siw --share . --build 'echo why; false')
+check_output 'a failing build' 'why.*running --build failed' \
+	ends_with 125 lab "${failing_build[@]}" --pcap old.pcap -- true
+check_output 'leaves an old capture alone' '^an old capture$' cat old.pcap
+check_output 'and makes no new one' 'running --build failed' \
+	eval 'ends_with 125 lab "${failing_build[@]}" --pcap new.pcap -- true && [[ ! -e new.pcap ]]'
+echo 'an old capture' >old.pcap
+check_output 'an unknown option of the model' "'--nonsense'.*the model ended" \
+	ends_with 125 lab --model-arg=--nonsense --pcap old.pcap -- true
+check_output 'leaves it alone too' '^an old capture$' cat old.pcap
+
+# The lab keeps only the end of a build's output, even if that is one line.
+endless_line() {
+	ends_with 125 lab --nodes siw --share . --build 'head -c 8M /dev/zero; false' -- true 2>shown &&
+		grep -a 'running --build failed' shown && (($(wc -c <shown) < 2 << 20))
+}
+check "a build's endless line is cut" endless_line
+
+exec {closed}> >(:)
+wait $!
+into() { "${@:3}" >&"$1" 2>&"$2"; }
+check_output 'a closed pipe ends a run' '^status 141$' \
+	ends_with 141 into "$closed" "$closed" lab --nodes siw -- true
+check_output 'and ends a listing quietly' '^status 141$' \
+	ends_with 141 into "$closed" 2 env RNIC_LAB_CACHE=empty "$LAB" cache
+check 'but does not hide a wrong command line' \
+	ends_with 2 into "$closed" "$closed" lab --share nowhere -- true
+exec {full}>/dev/full
+check_output 'a full disk is named' 'writing the output: No space' \
+	ends_with 125 into "$full" 2 env RNIC_LAB_CACHE=empty "$LAB" cache
