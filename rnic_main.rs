@@ -14,72 +14,64 @@ mod verbs;
 #[allow(dead_code, unreachable_pub, unused_imports)]
 mod wr;
 
-use adapter::{Adapter, Binding, Interrupts, Started, Vectors};
-use kernel::{device::Core, driver, pci, prelude::*};
+use adapter::{Adapter, Function, Interrupts, Started, Vectors};
+use kernel::{device::Core, pci, prelude::*};
 use sys::{
     netdev::Watcher,
+    notifier::Notifier,
+    pci::BoundDevice,
     work::{Trigger, Worker},
 };
 use verbs::{Debugfs, Supervisor};
 
 /// A bound adapter. Its parts come up from the last to the first, and go down in this order.
-struct Rnic<'bound> {
+struct Rnic {
+    _system_sleep: Notifier,
     _watcher: Watcher,
     _supervisor: Worker,
     _debugfs: Debugfs,
     _monitor: Worker,
     _started: Started,
-    _interrupts: Interrupts<'bound>,
-    _binding: Binding<'bound>,
+    _interrupts: Interrupts,
 }
-
-struct RnicDriver;
 
 kernel::pci_device_table!(
     PCI_TABLE,
-    <RnicDriver as pci::Driver>::IdInfo,
+    (),
     [(
         pci::DeviceId::from_id(pci::Vendor::REDHAT_QUMRANET, wr::regs::DEVICE_ID as u32),
         ()
     )]
 );
 
-impl pci::Driver for RnicDriver {
-    type IdInfo = ();
-    type Data<'bound> = Rnic<'bound>;
-    const ID_TABLE: pci::IdTable<Self::IdInfo> = &PCI_TABLE;
+impl sys::pci::Driver for Rnic {
+    const ID_TABLE: pci::IdTable<()> = &PCI_TABLE;
 
-    fn probe<'bound>(
-        pdev: &'bound pci::Device<Core<'_>>,
-        _info: Option<&'bound Self::IdInfo>,
-    ) -> impl PinInit<Self::Data<'bound>, Error> + 'bound {
+    fn probe(core: &pci::Device<Core<'_>>, device: BoundDevice) -> Result<Self> {
         let module = kernel::module::this_module::<RnicModule>();
         let timeout = module_parameters::command_timeout_ms.value().max(100);
         let changed = Trigger::new()?;
 
-        let binding = Binding::new(pdev)?;
-        let vectors = Vectors::new(pdev)?;
-        let adapter = Adapter::new(
-            binding.function(),
-            vectors.completions(),
-            timeout,
-            changed.clone(),
-        )?;
+        let function = Function::new(core, &device)?;
+        let vectors = Vectors::new(&device)?;
+        let adapter = Adapter::new(function, vectors.completions(), timeout, changed.clone())?;
         let interrupts = vectors.attach(&adapter)?;
         let started = Started::new(&adapter)?;
         let monitor = adapter.monitor()?;
         let debugfs = Debugfs::new(&adapter)?;
-        let supervisor = Worker::new(changed.clone(), Supervisor::new(module, adapter))?;
+        let supervisor = Supervisor::new(module, adapter)?;
+        let on_sleep = supervisor.sleep_handler(changed.clone());
+        let supervisor = Worker::new(changed.clone(), supervisor)?;
         let watcher = Watcher::new(&changed)?;
 
-        Ok(Rnic {
+        Ok(Self {
+            _system_sleep: Notifier::system_sleep(on_sleep)?,
             _watcher: watcher,
             _supervisor: supervisor,
             _debugfs: debugfs,
             _monitor: monitor,
             _started: started,
             _interrupts: interrupts,
-            _binding: binding,
         })
     }
 }
@@ -87,7 +79,7 @@ impl pci::Driver for RnicDriver {
 #[pin_data]
 struct RnicModule {
     #[pin]
-    _driver: driver::Registration<pci::Adapter<RnicDriver>>,
+    _driver: sys::pci::Registration<Rnic>,
     _debugfs: sys::debugfs::Root,
 }
 
@@ -95,7 +87,7 @@ impl kernel::InPlaceModule for RnicModule {
     fn init(module: &'static ThisModule) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
             _debugfs: sys::debugfs::Root::new(c"rnic")?,
-            _driver <- driver::Registration::new(c"rnic", module),
+            _driver <- sys::pci::Registration::new(c"rnic", module),
         })
     }
 }
@@ -108,7 +100,7 @@ module! {
     params: {
         command_timeout_ms: u32 {
             default: 10000,
-            description: "How long a command may take before the adapter is reset (at least 100)",
+            description: "How long the adapter may leave a command unanswered before it is reset (at least 100)",
         },
     },
 }

@@ -1,17 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The request and reply queues: several verbs in flight, each with a timeout.
+//! The request and reply rings: verbs are served in the order of their arrival.
+//!
+//! A verb that finds the ring full waits in a queue, from which the interrupt handler submits it.
+//! That handler also copies out the replies. So callers only sleep, and none can hold up another.
+//! They have no timeout of their own: the watchdog halts an adapter that does not answer, and that
+//! ends every wait.
 
-use super::{DmaMemory, Function};
+use super::{view, DmaMemory, Function};
 use crate::{
-    sys::wait::WaitQueue,
+    sys::{
+        call::{Call, CallQueue},
+        work::Trigger,
+    },
     wr::{
         cmd::Command,
-        codes::HeaderFlags,
+        codes::{HeaderFlags, Verb},
         hint::Hint,
         ring::{Consumer, Corrupt, Producer},
         shape::{REPLIES, REQUESTS},
-        status::Status,
         Header,
     },
 };
@@ -20,23 +27,21 @@ use kernel::{
     sync::{new_spinlock_irq, SpinLockIrq},
     time::Msecs,
 };
+use zerocopy::FromZeros as _;
 
 /// A request is consumed before it is answered, so this many cannot overflow either ring.
 const IN_FLIGHT: usize = REQUESTS.depth() as usize;
 
-type Reply = [u8; REPLIES.slot_size()];
+/// The watchdog's period, unless the timeout is too short for [`MIN_CHECKS`] of them.
+const CHECK_PERIOD: Msecs = 250;
+const MIN_CHECKS: u32 = 8;
 
-/// Why a verb has no reply.
-pub(super) enum NoReply {
-    Closed,
-    TimedOut,
-}
-
-#[derive(Clone, Copy)]
-struct Ticket {
-    /// Zero if the ticket is free. No other value is used twice, so a late reply fits nothing.
+struct Submitted {
+    /// No value is used twice, so a late reply fits nothing. A later verb has a greater one.
     context: u64,
-    reply: Option<Reply>,
+    call: Call,
+    /// How often the watchdog has found this to be the oldest verb.
+    checks: u32,
 }
 
 struct State {
@@ -44,7 +49,21 @@ struct State {
     requests: Producer,
     replies: Consumer,
     issued: u64,
-    tickets: KVec<Ticket>,
+    /// Indexed by the context, modulo their number.
+    submitted: [Option<Submitted>; IN_FLIGHT],
+    /// Empty unless `submitted` is full.
+    waiting: CallQueue,
+    /// The watchdog is going to run.
+    watched: bool,
+}
+
+/// What the watchdog finds of the oldest verb that has no reply.
+pub(super) enum Oldest {
+    None,
+    /// It was not the oldest at the last check.
+    Recent,
+    Slow,
+    TimedOut(Verb),
 }
 
 #[pin_data]
@@ -53,18 +72,15 @@ pub(super) struct Commands {
     replies: DmaMemory,
     #[pin]
     state: SpinLockIrq<State>,
-    #[pin]
-    changed: WaitQueue,
-    /// How long the adapter may take over a verb.
-    timeout: Msecs,
+    pub(super) watchdog: Trigger,
+    pub(super) period: Msecs,
+    /// The timeout, in periods.
+    max_checks: u32,
 }
 
 impl Commands {
     pub(super) fn new(function: &Function, timeout: Msecs) -> impl PinInit<Self, Error> + '_ {
-        const FREE: Ticket = Ticket {
-            context: 0,
-            reply: None,
-        };
+        let period = CHECK_PERIOD.min(timeout / MIN_CHECKS).max(1);
         try_pin_init!(Self {
             requests: DmaMemory::contiguous(function, REQUESTS.end())?,
             replies: DmaMemory::contiguous(function, REPLIES.end())?,
@@ -73,14 +89,17 @@ impl Commands {
                 requests: Producer::new(REQUESTS),
                 replies: Consumer::new(REPLIES),
                 issued: 0,
-                tickets: KVec::from_elem(FREE, IN_FLIGHT, GFP_KERNEL)?,
+                submitted: [const { None }; IN_FLIGHT],
+                waiting: CallQueue::default(),
+                watched: false,
             }),
-            changed <- WaitQueue::new(),
-            timeout,
+            watchdog: Trigger::new()?,
+            max_checks: timeout.div_ceil(period),
+            period,
         })
     }
 
-    /// Starts an adapter that has been reset, with empty queues.
+    /// Starts an adapter that has been reset, with empty rings.
     pub(super) fn open(&self, function: &Function) -> Result {
         self.requests.clear();
         self.replies.clear();
@@ -97,107 +116,105 @@ impl Commands {
     pub(super) fn close(&self) {
         let mut state = self.state.lock();
         state.open = false;
-        state
-            .tickets
-            .iter_mut()
-            .for_each(|ticket| ticket.context = 0);
+        state.submitted.fill_with(|| None);
+        // There may be thousands to wake, which is done with interrupts on.
+        let waiting = core::mem::take(&mut state.waiting);
         drop(state);
-        self.changed.wake();
+        drop(waiting);
     }
 
-    /// Sends `request`, under a header made here, and waits for the reply.
-    pub(super) fn execute<C: Command>(
-        &self,
-        function: &Function,
-        request: &C,
-    ) -> Result<(Status, C::Reply), NoReply> {
-        let mut reply = None;
-        self.exchange(function, C::VERB.get(), request.as_bytes(), &mut |bytes| {
-            reply = Some((super::view::<Header>(bytes).result, super::view(bytes)));
-        })?;
-        reply.ok_or(NoReply::Closed)
+    /// Sends `request`, under a header made here, and waits. A halted adapter gives no reply.
+    pub(super) fn execute<C: Command>(&self, function: &Function, request: &C) -> Option<C::Reply> {
+        let mut reply = C::Reply::new_zeroed();
+        self.exchange(function, C::VERB, request.as_bytes(), reply.as_mut_bytes())
+            .then_some(reply)
     }
 
-    fn exchange(
-        &self,
-        function: &Function,
-        id: u8,
-        request: &[u8],
-        read: &mut dyn FnMut(&[u8]),
-    ) -> Result<(), NoReply> {
-        let (context, asleep) = self.wait(|state| self.submit(state, id, request).map(Ok))?;
-        if asleep {
-            function.ring(Hint::Requests);
-        }
-        self.wait(|state| {
-            let ticket = &mut state.tickets[context as usize % IN_FLIGHT];
-            if ticket.context != context {
-                return Some(Err(NoReply::Closed));
-            }
-            read(ticket.reply.as_ref()?);
-            ticket.context = 0;
-            Some(Ok(()))
-        })?;
-        self.changed.wake();
-        Ok(())
-    }
-
-    fn wait<T>(
-        &self,
-        mut ready: impl FnMut(&mut State) -> Option<Result<T, NoReply>>,
-    ) -> Result<T, NoReply> {
-        let outcome = self.changed.wait(self.timeout, || {
+    fn exchange(&self, function: &Function, verb: Verb, request: &[u8], reply: &mut [u8]) -> bool {
+        Call::make(verb.get(), request, reply, |call| {
             let mut state = self.state.lock();
             if state.open {
-                ready(&mut state)
-            } else {
-                Some(Err(NoReply::Closed))
+                state.waiting.push(call);
+                self.submit(&mut state, function);
             }
-        });
-        outcome.unwrap_or(Err(NoReply::TimedOut))
+        })
     }
 
-    /// If a ticket is free, posts the request. Returns its context and whether to ring.
-    fn submit(&self, state: &mut State, id: u8, request: &[u8]) -> Option<(u64, bool)> {
-        let index = state
-            .tickets
-            .iter()
-            .position(|ticket| ticket.context == 0)?;
-        state.issued += 1;
-        let context = state.issued * IN_FLIGHT as u64 + index as u64;
-        state.tickets[index].context = context;
-        state.tickets[index].reply = None;
-
-        let header = Header {
-            id,
-            flags: HeaderFlags::EXTENDED,
-            context: context.into(),
-            ..Header::default()
-        };
-        state.requests.fill(&self.requests, 0, request);
-        state.requests.push(&self.requests, &header);
-        Some((context, state.requests.submit(&self.requests)))
+    /// Moves waiting verbs to the ring while it has room.
+    fn submit(&self, state: &mut State, function: &Function) {
+        let before = state.issued;
+        for (index, slot) in state.submitted.iter_mut().enumerate() {
+            if slot.is_some() {
+                continue;
+            }
+            let Some(call) = state.waiting.pop() else {
+                break;
+            };
+            state.issued += 1;
+            let context = state.issued * IN_FLIGHT as u64 + index as u64;
+            let header = Header {
+                id: call.opcode(),
+                flags: HeaderFlags::EXTENDED,
+                context: context.into(),
+                ..Header::default()
+            };
+            state.requests.fill(&self.requests, 0, call.request());
+            state.requests.push(&self.requests, &header);
+            *slot = Some(Submitted {
+                context,
+                call,
+                checks: 0,
+            });
+        }
+        if state.issued == before {
+            return;
+        }
+        // Later verbs rely on this doorbell, so it is rung before the lock is released.
+        if state.requests.submit(&self.requests) {
+            function.ring(Hint::Requests);
+        }
+        if !core::mem::replace(&mut state.watched, true) {
+            self.watchdog.fire_after(self.period);
+        }
     }
 
-    /// Hands the replies that have come to those who wait. For any context.
-    pub(super) fn collect(&self) -> Result<(), Corrupt> {
+    /// Hands out the replies that have come, and fills the room that they leave. For any context.
+    pub(super) fn collect(&self, function: &Function) -> Result<(), Corrupt> {
         let mut guard = self.state.lock();
         let state = &mut *guard;
         if !state.open {
             return Ok(());
         }
         for _ in 0..state.replies.pending(&self.replies)? {
-            let reply: Reply = REPLIES.read(&self.replies, state.replies.advance());
-            let context = super::view::<Header>(&reply).context.get();
-            let ticket = &mut state.tickets[context as usize % IN_FLIGHT];
-            if context == 0 || ticket.context != context || ticket.reply.is_some() {
-                return Err(Corrupt);
-            }
-            ticket.reply = Some(reply);
+            let index = state.replies.advance();
+            let reply: [u8; REPLIES.slot_size()] = REPLIES.read(&self.replies, index);
+            let context = view::<Header>(&reply).context.get();
+            let slot = &mut state.submitted[context as usize % IN_FLIGHT];
+            let verb = slot
+                .take_if(|verb| verb.context == context)
+                .ok_or(Corrupt)?;
+            verb.call.answer(&reply);
         }
         state.replies.release(&self.replies);
-        drop(guard);
-        self.changed.wake();
+        self.submit(state, function);
         Ok(())
+    }
+
+    /// Counts one period against the oldest verb. After [`Oldest::None`], the next verb fires the
+    /// watchdog's trigger.
+    pub(super) fn check(&self) -> Oldest {
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        let submitted = state.submitted.iter_mut().flatten();
+        let Some(oldest) = submitted.min_by_key(|verb| verb.context) else {
+            state.watched = false;
+            return Oldest::None;
+        };
+        oldest.checks = oldest.checks.saturating_add(1);
+        match oldest.checks {
+            1 => Oldest::Recent,
+            checks if checks <= self.max_checks => Oldest::Slow,
+            _ => Oldest::TimedOut(Verb::new(oldest.call.opcode())),
+        }
     }
 }

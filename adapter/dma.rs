@@ -5,32 +5,42 @@
 #![allow(unsafe_code)]
 
 use super::Function;
-use crate::wr::{limits::PAGE_SIZE, ring::Memory};
+use crate::{
+    sys::pci::Held,
+    wr::{limits::PAGE_SIZE, ring::Memory},
+};
 use kernel::{
     dma::Coherent,
     prelude::*,
     sync::barrier::{dma_mb, mb, Full, Read, Write},
+    types::CovariantForLt,
 };
 
-/// Coherent memory, in chunks that are each contiguous and start on a page.
+type Chunks = CovariantForLt!(KVVec<Coherent<[u8]>>);
+
+/// Coherent memory, in chunks that are each contiguous and start on a page. The device stays bound
+/// until it has been freed.
 ///
 /// The adapter may change any byte at any time, so it is only ever copied, never borrowed.
 pub(crate) struct DmaMemory {
-    chunks: KVVec<Coherent<[u8]>>,
+    chunks: Held<Chunks>,
     chunk_shift: u32,
 }
 
 impl DmaMemory {
-    fn new(function: &Function, chunks: usize, chunk_size: usize) -> Result<Self> {
-        let mut this = Self {
-            chunks: KVVec::with_capacity(chunks, GFP_KERNEL)?,
+    fn new(function: &Function, count: usize, chunk_size: usize) -> Result<Self> {
+        let chunks = Held::<Chunks>::new(function.device(), |device| {
+            let mut chunks = KVVec::with_capacity(count, GFP_KERNEL)?;
+            for _ in 0..count {
+                let chunk = Coherent::zeroed_slice(device.as_ref(), chunk_size, GFP_KERNEL)?;
+                chunks.push_within_capacity(chunk)?;
+            }
+            Ok(chunks)
+        })?;
+        Ok(Self {
+            chunks,
             chunk_shift: chunk_size.next_power_of_two().trailing_zeros(),
-        };
-        for _ in 0..chunks {
-            this.chunks
-                .push_within_capacity(function.allocate(chunk_size)?)?;
-        }
-        Ok(this)
+        })
     }
 
     /// Memory with one bus address.
@@ -45,7 +55,7 @@ impl DmaMemory {
 
     /// The bus address of each chunk.
     pub(super) fn addresses(&self) -> impl Iterator<Item = u64> + '_ {
-        self.chunks.iter().map(Coherent::dma_address)
+        self.chunks.get().iter().map(Coherent::dma_address)
     }
 
     /// The bus address of the first byte.
@@ -55,7 +65,7 @@ impl DmaMemory {
 
     /// Zeroes the memory.
     pub(super) fn clear(&self) {
-        for chunk in &self.chunks {
+        for chunk in self.chunks.get() {
             // SAFETY: The chunk is valid for its length, and nothing borrows from it.
             unsafe { chunk.as_mut_ptr().cast::<u8>().write_bytes(0, chunk.len()) };
         }
@@ -64,7 +74,7 @@ impl DmaMemory {
     /// A pointer to `length` bytes at `offset`, if they lie within one chunk.
     #[inline]
     fn bytes(&self, offset: usize, length: usize) -> Option<*mut u8> {
-        let chunk = self.chunks.get(offset >> self.chunk_shift)?;
+        let chunk = self.chunks.get().get(offset >> self.chunk_shift)?;
         let start = offset & ((1 << self.chunk_shift) - 1);
         (length <= chunk.len().checked_sub(start)?)
             .then(|| chunk.as_mut_ptr().cast::<u8>().wrapping_add(start))

@@ -4,7 +4,10 @@
 
 use super::{view, Adapter, DmaMemory, Function};
 use crate::{
-    sys::table::{Slot, Table},
+    sys::{
+        table::{Slot, Table},
+        wait::WaitQueue,
+    },
     wr::{
         cmd::CrReject,
         codes::{EventId, Resource},
@@ -18,23 +21,37 @@ use crate::{
 use kernel::{
     prelude::*,
     sync::{atomic::Relaxed, new_mutex, new_spinlock_irq, Arc, Mutex, MutexGuard, SpinLockIrq},
+    time::{Delta, Instant, Monotonic},
 };
 
-/// A QP, an SRQ or a listener. Its methods may sleep and send verbs, and run one at a time. One
-/// may still run just after the sink's slot has been dropped.
+/// Rejections that may wait to be sent. A request beyond these is left to expire.
+const MAX_UNWANTED: usize = 4096;
+
+/// How long consumers get to take their flushes. Only one that has stopped polling needs it.
+const FLUSH_TIMEOUT: Delta = Delta::from_secs(5);
+
+/// An object that takes events, or must know when the adapter is lost. One of its methods may still
+/// run just after its slot has been dropped.
 pub(crate) trait Sink: Send + Sync {
     /// An event has named this object. It may be any event at all; `bytes` is the whole slot.
-    fn event(&self, event: &Event, bytes: &[u8]);
-    /// The adapter has been halted, and will say no more. This may be repeated.
+    ///
+    /// The adapter may hold back verbs until its events are taken, so this must not wait for a verb
+    /// or for a lock that is held across one. Nor must the sink's drop.
+    fn event(&self, _event: &Event, _bytes: &[u8]) {}
+    /// The adapter has been halted, and will say no more. This may be repeated, and may sleep. It
+    /// never runs together with an event.
     fn lost(&self) {}
+    /// Whether the consumer has dealt with all that [`Self::lost`] left it. This must not sleep.
+    /// [`Adapter::flushes_taken`] announces a change.
+    fn is_flushed(&self) -> bool {
+        true
+    }
 }
 
-/// A CQ. Its methods and its drop must not sleep.
+/// What interrupts need of a CQ. Its methods and its drop must not sleep.
 pub(crate) trait CqSink: Send + Sync {
     fn notify(&self);
     fn failed(&self);
-    /// The adapter has been halted, so what is outstanding must be flushed without it.
-    fn lost(&self);
 }
 
 #[pin_data]
@@ -53,6 +70,11 @@ pub(super) struct Events {
     vectors: KVec<Pin<KBox<Vector>>>,
     sinks: Arc<Table<Arc<dyn Sink>>>,
     cqs: Arc<Table<Arc<dyn CqSink>>>,
+    /// Connection requests that the monitor is to reject.
+    #[pin]
+    unwanted: SpinLockIrq<KVec<Be32>>,
+    #[pin]
+    flushed: WaitQueue,
 }
 
 impl Events {
@@ -71,13 +93,15 @@ impl Events {
                 }
                 all
             },
-            sinks: Table::new(MAX_QPS + MAX_SRQS + MAX_ENDPOINTS)?,
+            sinks: Table::new(MAX_QPS + MAX_CQS + MAX_SRQS + MAX_ENDPOINTS)?,
             cqs: Table::new(MAX_CQS)?,
+            unwanted <- new_spinlock_irq!(KVec::with_capacity(MAX_UNWANTED, GFP_KERNEL)?),
+            flushed <- WaitQueue::new(),
         })
     }
 
-    /// Empties the rings of an adapter that has been reset. No sink runs while the guard is held.
-    pub(super) fn rewind(&self) -> MutexGuard<'_, Consumer> {
+    /// Empties the rings of an adapter that has been reset.
+    pub(super) fn rewind(&self) {
         let mut guard = self.consumer.lock();
         self.memory.clear();
         *guard = Consumer::new(EVENTS);
@@ -86,7 +110,12 @@ impl Events {
             vector.memory.clear();
             *consumer = Consumer::new(NOTIFICATIONS);
         }
-        guard
+        self.unwanted.lock().clear();
+    }
+
+    /// No sink runs while the guard is held.
+    pub(super) fn exclude_sinks(&self) -> MutexGuard<'_, Consumer> {
+        self.consumer.lock()
     }
 
     pub(super) fn address(&self) -> u64 {
@@ -164,22 +193,46 @@ impl Adapter {
         }
     }
 
-    /// Turns away a connection request that no consumer will see.
+    /// Has a connection request turned away that no consumer will see. It does not wait.
     pub(crate) fn refuse(&self, ep_handle: Be32) {
-        // If this fails, the request has gone already.
-        let _ = self.send(&CrReject {
-            rnic_handle: self.rnic(),
-            ep_handle,
-            ..Default::default()
-        });
+        let _ = self.events.unwanted.lock().push_within_capacity(ep_handle);
+        self.monitor.fire();
+    }
+
+    pub(super) fn send_rejections(&self) {
+        let next = || self.events.unwanted.lock().pop();
+        for ep_handle in core::iter::from_fn(next).take(MAX_UNWANTED) {
+            // If this fails, the request has gone already.
+            let _ = self.send(&CrReject {
+                rnic_handle: self.rnic(),
+                ep_handle,
+                ..Default::default()
+            });
+        }
     }
 
     /// Tells every sink if the adapter is halted.
     pub(crate) fn deliver_loss(&self) {
-        let _one_at_a_time = self.events.consumer.lock();
         if self.is_halted() {
-            self.events.sinks.values().for_each(|sink| sink.lost());
-            self.events.cqs.values().for_each(|cq| cq.lost());
+            let _no_events = self.events.exclude_sinks();
+            if self.is_halted() {
+                self.events.sinks.values().for_each(|sink| sink.lost());
+            }
         }
+    }
+
+    /// Waits until consumers have dealt with what [`Self::deliver_loss`] flushed.
+    pub(crate) fn await_flushes(&self) {
+        let start = Instant::<Monotonic>::now();
+        for sink in self.events.sinks.values() {
+            let left = FLUSH_TIMEOUT.as_millis() - start.elapsed().as_millis();
+            let flushed = || sink.is_flushed().then_some(());
+            self.events.flushed.wait(left.max(0) as u32, flushed);
+        }
+    }
+
+    /// Has [`Self::await_flushes`] look again. For any context.
+    pub(crate) fn flushes_taken(&self) {
+        self.events.flushed.wake();
     }
 }

@@ -5,22 +5,23 @@
 #![allow(unsafe_code)]
 
 use crate::{
-    sys,
+    sys::{
+        self,
+        pci::{BoundDevice, Held},
+    },
     wr::{
         hint::Hint,
         limits::PAGE_SIZE,
         regs::{self, Health, InfoBlock},
     },
 };
-use core::marker::PhantomData;
 use kernel::{
-    device::{Bound, Core},
-    dma::{Coherent, Device as _, DmaMask},
-    io::{poll::read_poll_timeout, register, Io},
-    pci,
+    device::Core,
+    dma::{Device as _, DmaMask},
+    io::{register, Io},
+    pci::{self, Bar},
     prelude::*,
-    sync::{aref::ARef, new_mutex, Arc, Mutex},
-    time::Delta,
+    time::{delay::fsleep, Delta},
 };
 
 register! {
@@ -31,78 +32,44 @@ register! {
 
 static_assert!(regs::RESET == 0x100 && regs::HEALTH == 0x104 && regs::START == 0x118);
 
-type Window<'a> = pci::Bar<'a, { regs::WINDOW_SIZE }>;
+/// How often a reset is looked at, a millisecond apart. Unlike a deadline, a count does not run out
+/// while the guest or the adapter is stopped.
+const RESET_POLLS: u32 = 5000;
 
-const RESET_TIMEOUT: Delta = Delta::from_secs(5);
-
-/// # Invariants
-///
-/// While `bound` is true, the driver is bound to `device`.
-#[pin_data]
 pub(crate) struct Function {
-    device: ARef<pci::Device>,
-    window: pci::DevresBar<{ regs::WINDOW_SIZE }>,
-    doorbells: pci::DevresBar<{ regs::DOORBELL_SIZE }>,
-    #[pin]
-    bound: Mutex<bool>,
-}
-
-/// Ties a [`Function`] to the time for which the driver is bound. It must not be leaked.
-pub(crate) struct Binding<'bound>(Arc<Function>, PhantomData<&'bound pci::Device<Bound>>);
-
-impl<'bound> Binding<'bound> {
-    pub(crate) fn new(device: &'bound pci::Device<Core<'_>>) -> Result<Self> {
-        device.enable_device_mem()?;
-        // SAFETY: Nothing has been allocated or mapped for the device yet.
-        unsafe {
-            device.dma_set_mask_and_coherent(DmaMask::new::<64>())?;
-            device.dma_set_max_seg_size(u32::MAX);
-        }
-        let function = try_pin_init!(Function {
-            window: device.iomap_region_sized(regs::WINDOW_BAR, c"rnic")?.into_devres()?,
-            doorbells: device.iomap_region_sized(regs::DOORBELL_BAR, c"rnic")?.into_devres()?,
-            device: device.into(),
-            bound <- new_mutex!(true),
-        });
-        Ok(Self(Arc::pin_init(function, GFP_KERNEL)?, PhantomData))
-    }
-
-    pub(crate) fn function(&self) -> Arc<Function> {
-        self.0.clone()
-    }
-}
-
-impl Drop for Binding<'_> {
-    fn drop(&mut self) {
-        *self.0.bound.lock() = false;
-    }
+    device: BoundDevice,
+    window: Held<Bar<'static, { regs::WINDOW_SIZE }>>,
+    doorbells: Held<Bar<'static, { regs::DOORBELL_SIZE }>>,
 }
 
 impl Function {
-    pub(crate) fn device(&self) -> &pci::Device {
+    /// The first step of the probe.
+    pub(crate) fn new(core: &pci::Device<Core<'_>>, device: &BoundDevice) -> Result<Self> {
+        core.enable_device_mem()?;
+        // SAFETY: Memory is allocated and mapped only through the `Function` that is made here.
+        unsafe { core.dma_set_mask_and_coherent(DmaMask::new::<64>()) }?;
+        // SAFETY: As above.
+        unsafe { core.dma_set_max_seg_size(u32::MAX) };
+        Ok(Self {
+            window: Held::new(device, |device| {
+                device.iomap_region_sized(regs::WINDOW_BAR, c"rnic")
+            })?,
+            doorbells: Held::new(device, |device| {
+                device.iomap_region_sized(regs::DOORBELL_BAR, c"rnic")
+            })?,
+            device: device.clone(),
+        })
+    }
+
+    pub(crate) fn device(&self) -> &BoundDevice {
         &self.device
-    }
-
-    /// Allocates zeroed memory that the adapter can reach.
-    pub(super) fn allocate(&self, bytes: usize) -> Result<Coherent<[u8]>> {
-        let bound = self.bound.lock();
-        if !*bound {
-            return Err(ENODEV);
-        }
-        // SAFETY: The driver is bound, by the invariant, and stays so while the lock is held.
-        let device = unsafe { self.device.as_ref().as_bound() };
-        Coherent::zeroed_slice(device, bytes, GFP_KERNEL)
-    }
-
-    fn with_window<T>(&self, access: impl FnOnce(&Window<'_>) -> Result<T>) -> Result<T> {
-        self.window.try_access_with(access).ok_or(ENODEV)?
     }
 
     /// Reads the information block, and checks that this driver can work with the adapter.
     pub(super) fn identify(&self) -> Result<InfoBlock> {
         let mut info = InfoBlock::default();
         for (i, word) in info.as_mut_bytes().chunks_exact_mut(4).enumerate() {
-            word.copy_from_slice(&self.with_window(|bar| bar.try_read32(4 * i))?.to_le_bytes());
+            word.copy_from_slice(&self.window.get().try_read32(4 * i)?.to_le_bytes());
         }
         if info.magic != regs::MAGIC {
             dev_err!(
@@ -128,52 +95,44 @@ impl Function {
     }
 
     pub(super) fn health(&self) -> Health {
-        let state = self.with_window(|bar| Ok(bar.read(HEALTH).into_raw()));
-        state.map_or(Health::GONE, Health::new)
+        Health::new(self.window.get().read(HEALTH).into_raw())
     }
 
     /// Empties the adapter. Whatever the result, it does no DMA afterwards.
     pub(super) fn reset(&self) -> Result {
-        let reset = || {
-            self.with_window(|bar| {
-                bar.write_reg(RESET::zeroed().with_go(true));
-                Ok(())
-            })?;
-            let settled = |health: &_| matches!(*health, Health::RESET | Health::GONE);
-            match read_poll_timeout(
-                || Ok(self.health()),
-                settled,
-                Delta::from_millis(1),
-                RESET_TIMEOUT,
-            )? {
-                Health::RESET => Ok(()),
-                _ => Err(ENODEV),
-            }
-        };
-        let result = reset();
+        self.window.get().write_reg(RESET::zeroed().with_go(true));
+        let result = self.await_reset();
         sys::pci::set_bus_master(&self.device, false);
         result
+    }
+
+    fn await_reset(&self) -> Result {
+        for _ in 0..RESET_POLLS {
+            match self.health() {
+                Health::RESET => return Ok(()),
+                Health::GONE => return Err(ENODEV),
+                _ => fsleep(Delta::from_millis(1)),
+            }
+        }
+        Err(ETIMEDOUT)
     }
 
     /// Has an empty adapter serve the request and reply rings at these addresses.
     pub(super) fn start(&self, requests: u64, replies: u64) -> Result {
         sys::pci::set_bus_master(&self.device, true);
-        self.with_window(|bar| {
-            for (register, address) in [(regs::REQUEST_RING, requests), (regs::REPLY_RING, replies)]
-            {
-                bar.try_write32(address as u32, register)?;
-                bar.try_write32((address >> 32) as u32, register + 4)?;
-            }
-            bar.write_reg(START::zeroed().with_go(true));
-            Ok(())
-        })
+        let bar = self.window.get();
+        for (register, address) in [(regs::REQUEST_RING, requests), (regs::REPLY_RING, replies)] {
+            bar.try_write32(address as u32, register)?;
+            bar.try_write32((address >> 32) as u32, register + 4)?;
+        }
+        bar.write_reg(START::zeroed().with_go(true));
+        Ok(())
     }
 
     /// Rings the kernel context's doorbell. For any context.
     pub(super) fn ring(&self, hint: Hint) {
         const DOORBELL: usize = regs::KERNEL_CONTEXT as usize * PAGE_SIZE;
-        self.doorbells
-            .try_access_with(|bar| bar.write32(hint.encode(), DOORBELL));
+        self.doorbells.get().write32(hint.encode(), DOORBELL);
     }
 
     /// Copies `bytes`, padded to whole words, into the adapter's buffer memory.
@@ -184,7 +143,9 @@ impl Function {
         bytes.chunks(4).enumerate().try_for_each(|(i, chunk)| {
             let mut word = [0; 4];
             word[..chunk.len()].copy_from_slice(chunk);
-            self.with_window(|bar| bar.try_write32(u32::from_le_bytes(word), offset + 4 * i))
+            self.window
+                .get()
+                .try_write32(u32::from_le_bytes(word), offset + 4 * i)
         })
     }
 }

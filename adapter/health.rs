@@ -2,7 +2,7 @@
 
 //! Noticing that the adapter has failed, and standing in for it afterwards.
 
-use super::Adapter;
+use super::{commands::Oldest, Adapter};
 use crate::{
     sys::work::{Task, Worker},
     wr::{regs::Health, ring::Corrupt},
@@ -16,19 +16,48 @@ use kernel::{
 /// How often a running adapter must prove that it still answers.
 const HEARTBEAT: Msecs = 2000;
 
-/// It has a worker of its own, because consumers wait for it while they are being removed.
+/// Halts an adapter that leaves a verb unanswered.
+///
+/// It counts its own runs and not the time, and each run waits for a register. So time in which the
+/// guest or the adapter does not run is not held against the adapter.
+struct Watchdog(Arc<Adapter>);
+
+impl Task for Watchdog {
+    fn run(&mut self) -> Option<Msecs> {
+        let (adapter, commands) = (&self.0, &self.0.commands);
+        let mut running = adapter.running.lock();
+        // The interrupt may be late.
+        adapter.check(commands.collect(&adapter.function));
+        match commands.check() {
+            Oldest::None => return None,
+            Oldest::Recent => {}
+            // An adapter that has executed TERM says RESET, and still owes the reply.
+            Oldest::Slow => adapter.examine(&mut running, &[Health::RUNNING, Health::RESET]),
+            Oldest::TimedOut(verb) => {
+                adapter.fail_locked(&mut running, fmt!("{:?} timed out", verb))
+            }
+        }
+        Some(commands.period)
+    }
+}
+
+/// Sends the heartbeat, and the verbs that events call for. It has a worker of its own, because
+/// consumers wait for its news of a loss while they are being removed.
 struct Monitor(Arc<Adapter>);
 
 impl Task for Monitor {
     fn run(&mut self) -> Option<Msecs> {
         let adapter = &self.0;
+        // Under the lock, so that no restart comes between the look and the verdict.
+        let mut running = adapter.running.lock();
         if !adapter.is_halted() {
-            match adapter.function.health() {
-                _ if adapter.corrupt.load(Relaxed) => adapter.fail(fmt!("it has corrupted a ring")),
-                // Only a timeout matters, and sending deals with that.
-                Health::RUNNING => drop(adapter.query()),
-                health => adapter.fail(fmt!("its health is {:?}", health)),
-            }
+            adapter.examine(&mut running, &[Health::RUNNING]);
+        }
+        drop(running);
+        if !adapter.is_halted() {
+            adapter.send_rejections();
+            // Only a timeout matters, and the watchdog deals with that.
+            let _ = adapter.query();
         }
         adapter.deliver_loss();
         Some(HEARTBEAT)
@@ -36,9 +65,24 @@ impl Task for Monitor {
 }
 
 impl Adapter {
+    /// Verbs have their timeout for as long as the result lives.
+    pub(super) fn watchdog(self: &Arc<Self>) -> Result<Worker> {
+        Worker::new(self.commands.watchdog.clone(), Watchdog(self.clone()))
+    }
+
     /// Watches the adapter for as long as the result lives.
     pub(crate) fn monitor(self: &Arc<Self>) -> Result<Worker> {
         Worker::new(self.monitor.clone(), Monitor(self.clone()))
+    }
+
+    /// Halts a running adapter that has corrupted a ring, or whose health is not as expected.
+    fn examine(&self, running: &mut bool, expected: &[Health]) {
+        let health = self.function.health();
+        if self.corrupt.load(Relaxed) {
+            self.fail_locked(running, fmt!("it has corrupted a ring"));
+        } else if !expected.contains(&health) {
+            self.fail_locked(running, fmt!("its health is {:?}", health));
+        }
     }
 
     /// Has the adapter halted soon if a ring is corrupt. For any context.

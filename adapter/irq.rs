@@ -5,22 +5,28 @@
 #![allow(unsafe_code)]
 
 use super::Adapter;
-use crate::{sys, wr::limits::MAX_VECTORS};
+use crate::{
+    sys::{
+        self,
+        pci::{BoundDevice, Held},
+    },
+    wr::limits::MAX_VECTORS,
+};
 use kernel::{
     cpu::nr_cpu_ids,
-    device::Bound,
     irq::{self, Flags, IrqReturn, ThreadedIrqReturn},
-    pci::{self, IrqType, IrqTypes, IrqVectorRegistration},
+    pci::{IrqType, IrqTypes, IrqVectorRegistration},
     prelude::*,
     sync::Arc,
+    types::CovariantForLt,
 };
 
-/// Replies are taken in the interrupt itself, so that an event's sink can wait for one.
+/// Replies are taken in the interrupt itself, so that no flood of events delays them.
 struct Control(Arc<Adapter>);
 
 impl irq::ThreadedHandler for Control {
     fn handle(&self) -> ThreadedIrqReturn {
-        self.0.check(self.0.commands.collect());
+        self.0.check(self.0.commands.collect(&self.0.function));
         match self.0.has_events() {
             true => ThreadedIrqReturn::WakeThread,
             false => ThreadedIrqReturn::Handled,
@@ -42,31 +48,39 @@ impl irq::Handler for Completion {
     }
 }
 
-/// The allocated vectors.
-pub(crate) struct Vectors<'bound>(KBox<IrqVectorRegistration<'bound>>);
+type Allocation = CovariantForLt!(KBox<IrqVectorRegistration<'_>>);
 
-impl<'bound> Vectors<'bound> {
-    pub(crate) fn new(device: &'bound pci::Device<Bound>) -> Result<Self> {
+/// The allocated vectors.
+pub(crate) struct Vectors(Held<Allocation>);
+
+impl Vectors {
+    pub(crate) fn new(device: &BoundDevice) -> Result<Self> {
         let wanted = 1 + nr_cpu_ids().min(MAX_VECTORS as u32);
-        let vectors =
-            device.alloc_irq_vectors(2, wanted, IrqTypes::default().with(IrqType::MsiX))?;
-        Ok(Self(KBox::new(vectors, GFP_KERNEL)?))
+        let kinds = IrqTypes::default().with(IrqType::MsiX);
+        Held::<Allocation>::new(device, |device| {
+            Ok(KBox::new(
+                device.alloc_irq_vectors(2, wanted, kinds)?,
+                GFP_KERNEL,
+            )?)
+        })
+        .map(Self)
     }
 
     /// The number of completion vectors.
     pub(crate) fn completions(&self) -> usize {
-        self.0.len() - 1
+        self.0.get().len() - 1
     }
 
     /// Has the vectors serve `adapter`, which must have been made for as many.
-    pub(crate) fn attach(self, adapter: &Arc<Adapter>) -> Result<Interrupts<'bound>> {
+    pub(crate) fn attach(self, adapter: &Arc<Adapter>) -> Result<Interrupts> {
+        let vectors = core::ptr::from_ref::<IrqVectorRegistration<'_>>(self.0.get());
         // SAFETY: The box keeps the vectors in place, and outlives the registrations that borrow
         // them: as an argument here, and then as the last field of `Interrupts`.
-        let vectors: &'bound IrqVectorRegistration<'bound> =
-            unsafe { &*core::ptr::from_ref(&*self.0) };
+        let vectors: &'static IrqVectorRegistration<'static> = unsafe { &*vectors.cast() };
 
         let (request, handler) = (vectors.index(0)?.into(), Ok(Control(adapter.clone())));
-        // SAFETY: The registration is dropped with `Interrupts`, which is not leaked.
+        // SAFETY: The registration is dropped before the device is unbound, because unbinding waits
+        // for `self`, which goes after it. If both are leaked, that wait never ends.
         let control = unsafe {
             irq::ThreadedRegistration::new(request, Flags::TRIGGER_NONE, c"rnic", handler)
         };
@@ -91,9 +105,9 @@ impl<'bound> Vectors<'bound> {
     }
 }
 
-/// The registered handlers. It must not be leaked.
-pub(crate) struct Interrupts<'bound> {
-    _control: Pin<KBox<irq::ThreadedRegistration<'bound, Control>>>,
-    _completions: KVec<Pin<KBox<irq::Registration<'bound, Completion>>>>,
-    _vectors: Vectors<'bound>,
+/// The registered handlers.
+pub(crate) struct Interrupts {
+    _control: Pin<KBox<irq::ThreadedRegistration<'static, Control>>>,
+    _completions: KVec<Pin<KBox<irq::Registration<'static, Completion>>>>,
+    _vectors: Vectors,
 }

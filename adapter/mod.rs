@@ -10,9 +10,11 @@
 //!
 //! # Lock order
 //!
-//! Sleeping: the event ring, a QP's or other object's own mutex, `running`.
+//! Sleeping: an object's own mutex or the port's, then `running`. The event ring's mutex comes
+//! before them all, and is never held across a verb.
 //!
-//! Spinning: a notification ring, an object's upcalls, a CQ, a work queue, the hint ring.
+//! Spinning: a notification ring or a QP's connection, an object's upcalls, a CQ, a work queue, the
+//! hint ring. The command queue's lock is taken alone.
 
 mod commands;
 mod dma;
@@ -28,18 +30,15 @@ mod status;
 pub(crate) use self::{
     dma::DmaMemory,
     events::{CqSink, Sink},
-    function::{Binding, Function},
+    function::Function,
     irq::{Interrupts, Vectors},
-    object::{Kind, Object},
+    object::{Handle, Kind, Object},
     pages::{PageSource, QueueMemory},
 };
 
-use self::{
-    commands::{Commands, NoReply},
-    events::Events,
-};
+use self::{commands::Commands, events::Events};
 use crate::{
-    sys::work::Trigger,
+    sys::work::{Trigger, Worker},
     wr::{
         cmd::{Command, Init, RnicClose, RnicOpen, Term},
         codes::RnicFlags,
@@ -47,7 +46,7 @@ use crate::{
         regs::{self, Features, InfoBlock},
         shape::HINTS,
         status::Status,
-        Be32, Plain,
+        Be32, Header, Plain,
     },
 };
 use kernel::{
@@ -66,24 +65,31 @@ pub(crate) fn view<T: Plain>(slot: &[u8]) -> T {
 }
 
 /// Stops the adapter on drop, if it is running then.
-pub(crate) struct Started(Arc<Adapter>);
+pub(crate) struct Started {
+    adapter: Arc<Adapter>,
+    _watchdog: Worker,
+}
 
 impl Started {
     pub(crate) fn new(adapter: &Arc<Adapter>) -> Result<Self> {
+        let watchdog = adapter.watchdog()?;
         adapter.start()?;
-        Ok(Self(adapter.clone()))
+        Ok(Self {
+            adapter: adapter.clone(),
+            _watchdog: watchdog,
+        })
     }
 }
 
 impl Drop for Started {
     fn drop(&mut self) {
-        self.0.stop();
+        self.adapter.stop();
     }
 }
 
 #[pin_data]
 pub(crate) struct Adapter {
-    function: Arc<Function>,
+    function: Function,
     info: InfoBlock,
     #[pin]
     commands: Commands,
@@ -108,18 +114,17 @@ pub(crate) struct Adapter {
 impl Adapter {
     /// An adapter that is halted. `on_change` is fired when it fails, and when its link changes.
     pub(crate) fn new(
-        function: Arc<Function>,
+        function: Function,
         vectors: usize,
         timeout: Msecs,
         on_change: Trigger,
     ) -> Result<Arc<Self>> {
-        let shared = &function;
         let init = try_pin_init!(Self {
-            function: shared.clone(),
-            info: shared.identify()?,
-            commands <- Commands::new(shared, timeout),
-            events <- Events::new(shared, vectors),
-            hint_memory: DmaMemory::contiguous(shared, HINTS.end())?,
+            function,
+            info: function.identify()?,
+            commands <- Commands::new(function, timeout),
+            events <- Events::new(function, vectors),
+            hint_memory: DmaMemory::contiguous(function, HINTS.end())?,
             hints <- new_spinlock_irq!(Hints::default()),
             rnic: Atomic::new(0),
             objects: Kind::ALL.map(|_| Atomic::new(0)),
@@ -160,7 +165,7 @@ impl Adapter {
     /// Resets and opens a halted adapter that has no objects.
     pub(crate) fn start(&self) -> Result {
         self.function.reset()?;
-        let _no_sinks = self.events.rewind();
+        self.events.rewind();
         self.hint_memory.clear();
         *self.hints.lock() = Hints::default();
         self.corrupt.store(false, Relaxed);
@@ -169,6 +174,8 @@ impl Adapter {
         self.open()
             .inspect_err(|_| self.halt(&mut self.running.lock()))?;
 
+        // Objects may be created from here on, and must not be told of the last loss.
+        let _no_sinks = self.events.exclude_sinks();
         let running = self.running.lock();
         self.halted.store(!*running, Release);
         Ok(())
@@ -216,6 +223,11 @@ impl Adapter {
         }
     }
 
+    /// Halts an adapter that has no objects, before the system sleeps.
+    pub(crate) fn suspend(&self) {
+        self.halt(&mut self.running.lock());
+    }
+
     fn halt(&self, running: &mut bool) {
         if core::mem::take(running) {
             // Even a failed reset stops DMA.
@@ -227,10 +239,13 @@ impl Adapter {
 
     /// Halts the adapter, unless it is halted already.
     fn fail(&self, reason: fmt::Arguments<'_>) {
-        let mut running = self.running.lock();
+        self.fail_locked(&mut self.running.lock(), reason);
+    }
+
+    fn fail_locked(&self, running: &mut bool, reason: fmt::Arguments<'_>) {
         if *running {
             dev_err!(self.function.device(), "halting the adapter: {}\n", reason);
-            self.halt(&mut running);
+            self.halt(running);
             self.monitor.fire();
             self.on_change.fire();
         }
@@ -238,19 +253,15 @@ impl Adapter {
 
     /// Sends a verb and waits for its reply. The header of `request` is filled in here.
     pub(crate) fn send<C: Command>(&self, request: &C) -> Result<C::Reply> {
-        match self.commands.execute(&self.function, request) {
-            Ok((Status::OK, reply)) => Ok(reply),
-            Ok((status, _)) => Err(status.into()),
-            Err(NoReply::Closed) => Err(EIO),
-            Err(NoReply::TimedOut) => {
-                self.fail(fmt!("{:?} timed out", C::VERB));
-                Err(EIO)
-            }
+        let reply = self.commands.execute(&self.function, request).ok_or(EIO)?;
+        match view::<Header>(reply.as_bytes()).result {
+            Status::OK => Ok(reply),
+            status => Err(status.into()),
         }
     }
 
-    /// Sends a verb after which the caller will free memory or forget an object, come what may.
-    pub(crate) fn insist<C: Command>(&self, request: &C) -> Option<C::Reply> {
+    /// Sends a verb that must take effect. If it is refused, halting the adapter does instead.
+    pub(crate) fn send_or_halt<C: Command>(&self, request: &C) -> Option<C::Reply> {
         self.send(request)
             .inspect_err(|error| self.fail(fmt!("{:?} failed with {:?}", C::VERB, error)))
             .ok()
@@ -258,7 +269,9 @@ impl Adapter {
 
     /// Tells the adapter of new work in a queue of the kernel's. For any context.
     pub(crate) fn hint(&self, hint: Hint) {
-        if self.hints.lock().send(&self.hint_memory, hint) {
+        // Later hints rely on this doorbell, so the caller must not be preempted before it.
+        let mut hints = self.hints.lock();
+        if hints.send(&self.hint_memory, hint) {
             self.function.ring(hint);
         }
     }

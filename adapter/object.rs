@@ -4,6 +4,7 @@
 
 use super::Adapter;
 use crate::wr::{cmd::*, Be32};
+use core::ops::Deref;
 use kernel::{
     prelude::*,
     sync::{atomic::Relaxed, Arc, SetOnce},
@@ -33,8 +34,31 @@ impl Kind {
     ];
 }
 
-/// An object in the adapter. After the drop, the adapter touches its memory no more.
-pub(crate) struct Object {
+/// An object in the adapter, with the memory that the adapter may use for as long as it exists.
+///
+/// This is the one place that orders the two: the object is destroyed, or the adapter halted,
+/// before the memory is dropped.
+pub(crate) struct Object<M = ()> {
+    handle: Handle,
+    memory: M,
+}
+
+impl<M> Object<M> {
+    pub(crate) fn memory(&self) -> &M {
+        &self.memory
+    }
+}
+
+impl<M> Deref for Object<M> {
+    type Target = Handle;
+
+    fn deref(&self) -> &Handle {
+        &self.handle
+    }
+}
+
+/// The adapter's part of an [`Object`].
+pub(crate) struct Handle {
     adapter: Arc<Adapter>,
     kind: Kind,
     handle: Be32,
@@ -42,15 +66,16 @@ pub(crate) struct Object {
 }
 
 impl Adapter {
-    /// Takes charge of an object that a verb has just created.
-    pub(crate) fn own(self: &Arc<Self>, kind: Kind, handle: Be32) -> Object {
+    /// Takes charge of an object that a verb has just created, and of its memory.
+    pub(crate) fn own<M>(self: &Arc<Self>, kind: Kind, handle: Be32, memory: M) -> Object<M> {
         self.objects[kind as usize].fetch_add(1, Relaxed);
-        Object {
+        let handle = Handle {
             adapter: self.clone(),
             kind,
             handle,
             destroyed: SetOnce::new(),
-        }
+        };
+        Object { handle, memory }
     }
 
     /// How many objects of a kind the driver holds.
@@ -59,7 +84,7 @@ impl Adapter {
     }
 }
 
-impl Object {
+impl Handle {
     pub(crate) fn adapter(&self) -> &Arc<Adapter> {
         &self.adapter
     }
@@ -130,7 +155,7 @@ impl Object {
     }
 }
 
-impl Drop for Object {
+impl Drop for Handle {
     fn drop(&mut self) {
         if self.destroyed.as_ref().is_none() {
             self.destroy().unwrap_or_else(|error| self.refused(error));

@@ -2,7 +2,7 @@
 
 //! Page lists, and the regions that hold rings.
 
-use super::{Adapter, DmaMemory, Kind, Object};
+use super::{Adapter, DmaMemory, Handle, Kind, Object};
 use crate::{
     sys::rdma::{Access, Pages, Udata, Umem, UserRange},
     wr::{
@@ -73,13 +73,18 @@ impl<I: Iterator<Item = u64>> PageSource<I> {
         Ok(count.into())
     }
 
+    /// Whether the message last filled ends the list.
+    pub(crate) fn is_complete(&self) -> bool {
+        self.left == 0
+    }
+
     /// The flag for the message last filled.
     pub(crate) fn completeness(&self) -> MemFlags {
-        MemFlags::PBL_COMPLETE.when(self.left == 0)
+        MemFlags::PBL_COMPLETE.when(self.is_complete())
     }
 
     /// Sends what did not fit in the first message.
-    pub(crate) fn finish(mut self, region: &Object) -> Result {
+    pub(crate) fn finish(mut self, region: &Handle) -> Result {
         let adapter = region.adapter();
         let mut request = NsmrPbl {
             rnic_handle: adapter.rnic(),
@@ -94,8 +99,13 @@ impl<I: Iterator<Item = u64>> PageSource<I> {
         Ok(())
     }
 
-    /// Creates a region of these pages. `request` has the rest.
-    pub(crate) fn register(self, adapter: &Arc<Adapter>, request: NsmrRegister) -> Result<Object> {
+    /// Creates a region of these pages, which `memory` keeps. `request` has the rest.
+    pub(crate) fn register<M>(
+        self,
+        adapter: &Arc<Adapter>,
+        request: NsmrRegister,
+        memory: M,
+    ) -> Result<Object<M>> {
         let reply = adapter.send(&NsmrRegister {
             rnic_handle: adapter.rnic(),
             flags: request.flags | self.completeness(),
@@ -104,21 +114,18 @@ impl<I: Iterator<Item = u64>> PageSource<I> {
             extension: self.extension,
             ..request
         })?;
-        let region = adapter.own(Kind::Stag, reply.stag_index);
+        let region = adapter.own(Kind::Stag, reply.stag_index, memory);
         self.finish(&region)?;
         Ok(region)
     }
 }
 
 /// The memory of a queue, and the region by which the adapter knows it.
-pub(crate) struct QueueMemory {
-    region: Object,
-    backing: Backing,
-}
+pub(crate) struct QueueMemory(Object<Backing>);
 
 enum Backing {
     Kernel(Arc<DmaMemory>),
-    User { _pinned: Umem },
+    User(Arc<Umem>),
 }
 
 impl QueueMemory {
@@ -144,10 +151,8 @@ impl QueueMemory {
     pub(crate) fn allocate(adapter: &Arc<Adapter>, bytes: usize) -> Result<Self> {
         let memory = Arc::new(DmaMemory::paged(&adapter.function, bytes)?, GFP_KERNEL)?;
         let pages = PageSource::new(memory.addresses(), PAGE_SIZE as u64, 0, bytes as u64)?;
-        Ok(Self {
-            region: pages.register(adapter, Self::request())?,
-            backing: Backing::Kernel(memory),
-        })
+        let backing = Backing::Kernel(memory.clone());
+        pages.register(adapter, Self::request(), backing).map(Self)
     }
 
     pub(crate) fn pin(
@@ -166,23 +171,29 @@ impl QueueMemory {
             iova: 0,
         };
         let umem = Umem::pin(user, range, Access::LOCAL_WRITE, page_size)?;
-        let region = PageSource::of(&umem)?.register(adapter, Self::request())?;
-        Ok(Self {
-            region,
-            backing: Backing::User { _pinned: umem },
-        })
+        let umem = Arc::new(umem, GFP_KERNEL)?;
+        let (pages, backing) = (PageSource::of(&umem)?, Backing::User(umem.clone()));
+        pages.register(adapter, Self::request(), backing).map(Self)
     }
 
     /// The `ring_stag` of a request.
     pub(crate) fn stag(&self) -> Be32 {
-        self.region.handle()
+        self.0.handle()
     }
 
     /// The memory, unless it is a process's.
     pub(crate) fn kernel(&self) -> Option<&Arc<DmaMemory>> {
-        match &self.backing {
+        match self.0.memory() {
             Backing::Kernel(memory) => Some(memory),
-            Backing::User { .. } => None,
+            Backing::User(_) => None,
+        }
+    }
+
+    /// The memory, if it is a process's.
+    pub(crate) fn user(&self) -> Option<&Arc<Umem>> {
+        match self.0.memory() {
+            Backing::Kernel(_) => None,
+            Backing::User(umem) => Some(umem),
         }
     }
 }

@@ -2,12 +2,14 @@
 
 //! Completion queues.
 
+mod loss;
 mod poll;
 
 pub(crate) use poll::{Attachment, Completions, Source};
 
+use self::loss::{KernelLoss, UserLoss};
 use crate::{
-    adapter::{Adapter, CqSink, Kind, Object, QueueMemory},
+    adapter::{Adapter, CqSink, Kind, Object, QueueMemory, Sink},
     sys::{
         rdma::{CqHandle, CqOps, Details, NewCq, Udata, WcArray},
         table::Slot,
@@ -33,7 +35,6 @@ struct Notifier {
     /// A kernel CQ that is only ever polled must not have its handler called. A process arms its
     /// CQ unseen.
     expected: Atomic<bool>,
-    in_kernel: bool,
 }
 
 impl CqSink for Notifier {
@@ -46,65 +47,80 @@ impl CqSink for Notifier {
     fn failed(&self) {
         self.handle.fail();
     }
+}
 
-    fn lost(&self) {
-        if self.in_kernel {
-            self.notify();
+/// A CQ's ring, and who polls it.
+enum Ring {
+    Kernel {
+        completions: Arc<Completions>,
+        _memory: QueueMemory,
+    },
+    User {
+        memory: Pin<KBox<Mutex<QueueMemory>>>,
+        loss: Arc<UserLoss>,
+    },
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        // When the device is removed, the core destroys CQs that their processes still poll.
+        if let Self::User { loss, .. } = self {
+            loss.abandon();
         }
     }
 }
 
-#[pin_data]
 pub(crate) struct Cq {
-    object: Object,
-    #[pin]
-    memory: Mutex<QueueMemory>,
-    /// A process polls its own ring.
-    completions: Option<Arc<Completions>>,
+    object: Object<Ring>,
     notifier: Arc<Notifier>,
     _slot: Slot<Arc<dyn CqSink>>,
+    _loss_slot: Slot<Arc<dyn Sink>>,
 }
 
 impl Cq {
-    pub(crate) fn new(adapter: &Arc<Adapter>, request: NewCq<'_>) -> Result<Pin<KBox<Self>>> {
-        let ring = completion_ring(*request.entries)?;
+    pub(crate) fn new(adapter: &Arc<Adapter>, request: NewCq<'_>) -> Result<Self> {
+        let shape = completion_ring(*request.entries)?;
         if request.vector >= adapter.vectors() {
             return Err(EINVAL);
         }
-        let in_kernel = request.user.is_none();
         let notifier = Notifier {
             handle: request.handle,
-            expected: Atomic::new(!in_kernel),
-            in_kernel,
+            expected: Atomic::new(request.user.is_some()),
         };
         let notifier = Arc::new(notifier, GFP_KERNEL)?;
-        let slot = adapter.cq_slot()?;
+        let (slot, loss_slot) = (adapter.cq_slot()?, adapter.sink_slot()?);
         slot.fill(notifier.clone());
 
-        let memory = QueueMemory::new(adapter, ring.end(), request.user.as_ref())?;
-        let completions = memory
-            .kernel()
-            .map(|memory| Completions::new(ring, memory.clone()))
-            .transpose()?;
+        let memory = QueueMemory::new(adapter, shape.end(), request.user.as_ref())?;
         let create = CqCreate {
             user_context: slot.key().into(),
             rnic_handle: adapter.rnic(),
-            msg_size: (ring.slot_size() as u32).into(),
-            depth: ring.depth().into(),
+            msg_size: (shape.slot_size() as u32).into(),
+            depth: shape.depth().into(),
             ring_stag: memory.stag(),
             vector: request.vector.into(),
             ..Default::default()
         };
-        *request.entries = ring.depth();
-        // The adapter's CQ is made last, so that no failure drops its memory first.
-        let init = try_pin_init!(Self {
-            memory <- new_mutex!(memory),
-            completions,
+        let ring = if let Some(pages) = memory.kernel() {
+            let completions = Completions::new(shape, pages.clone())?;
+            loss_slot.fill(KernelLoss::new(&notifier, &completions)?);
+            Ring::Kernel {
+                completions,
+                _memory: memory,
+            }
+        } else {
+            let loss = UserLoss::new(&notifier, &memory)?;
+            loss_slot.fill(loss.clone());
+            let memory = KBox::pin_init(new_mutex!(memory), GFP_KERNEL)?;
+            Ring::User { memory, loss }
+        };
+        *request.entries = shape.depth();
+        Ok(Self {
+            object: adapter.own(Kind::Cq, adapter.send(&create)?.cq_handle, ring),
             notifier,
             _slot: slot,
-            object: adapter.own(Kind::Cq, adapter.send(&create)?.cq_handle),
-        });
-        KBox::pin_init(init, GFP_KERNEL)
+            _loss_slot: loss_slot,
+        })
     }
 
     pub(crate) fn handle(&self) -> Be32 {
@@ -113,7 +129,10 @@ impl Cq {
 
     /// Fails for a process's CQ.
     pub(crate) fn completions(&self) -> Result<&Arc<Completions>> {
-        self.completions.as_ref().ok_or(EINVAL)
+        match self.object.memory() {
+            Ring::Kernel { completions, .. } => Ok(completions),
+            Ring::User { .. } => Err(EINVAL),
+        }
     }
 
     /// The CQ_MODIFY that changes nothing.
@@ -137,6 +156,7 @@ impl CqOps for Cq {
         adapter.check(completions.poll(array));
         if halted {
             completions.flush(array);
+            adapter.flushes_taken();
         }
         Ok(())
     }
@@ -149,7 +169,12 @@ impl CqOps for Cq {
         } else {
             Notify::NEXT
         });
-        Ok(waiting || (self.object.adapter().is_halted() && completions.has_outstanding()))
+        let adapter = self.object.adapter();
+        if !adapter.is_halted() {
+            return Ok(waiting);
+        }
+        adapter.flushes_taken();
+        Ok(waiting || completions.has_outstanding())
     }
 
     fn moderate(&self, count: u16, microseconds: u16) -> Result {
@@ -164,13 +189,17 @@ impl CqOps for Cq {
     fn resize(&self, entries: u32, user: &Udata<'_>) -> Result<u32> {
         let adapter = self.object.adapter();
         let ring = completion_ring(entries)?;
-        let mut memory = self.memory.lock();
+        let Ring::User { memory, loss } = self.object.memory() else {
+            return Err(EINVAL);
+        };
         let resized = QueueMemory::new(adapter, ring.end(), Some(user))?;
-        adapter.send(&CqModify {
+        let request = CqModify {
             new_depth: ring.depth().into(),
             ring_stag: resized.stag(),
             ..self.unchanged()
-        })?;
+        };
+        let mut memory = memory.lock();
+        loss.move_to(&resized, || adapter.send(&request).map(drop))?;
         *memory = resized;
         Ok(ring.depth())
     }

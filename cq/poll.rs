@@ -47,6 +47,16 @@ struct State {
     consumer: Consumer,
     arming: Arming,
     sources: RBTree<Origin, (QpHandle, Arc<dyn Source>)>,
+    /// The consumer has been given completions, and has not polled or armed since.
+    handling: bool,
+}
+
+impl State {
+    fn has_outstanding(&self) -> bool {
+        self.sources
+            .values()
+            .any(|(_, source)| source.has_outstanding())
+    }
 }
 
 #[pin_data]
@@ -62,6 +72,7 @@ impl Completions {
             consumer: Consumer::new(ring),
             arming: Arming::default(),
             sources: RBTree::new(),
+            handling: false,
         };
         Arc::pin_init(
             pin_init!(Self { memory, state <- new_spinlock_irq!(state) }),
@@ -106,12 +117,14 @@ impl Completions {
             }
         }
         consumer.release(memory);
+        guard.handling = !array.is_empty();
         result
     }
 
     /// Completes what a halted adapter has left outstanding.
     pub(super) fn flush(&self, array: &mut WcArray<'_>) {
-        for (qp, source) in self.state.lock().sources.values() {
+        let mut state = self.state.lock();
+        for (qp, source) in state.sources.values() {
             while !array.is_full() {
                 let Some(completion) = source.flush() else {
                     break;
@@ -119,11 +132,13 @@ impl Completions {
                 array.push(work_completion(qp, completion));
             }
         }
+        state.handling = !array.is_empty();
     }
 
     /// Arms the CQ, and says whether there is a reason to poll.
     pub(super) fn arm(&self, when: Notify) -> bool {
         let mut guard = self.state.lock();
+        guard.handling = false;
         let State {
             consumer, arming, ..
         } = &mut *guard;
@@ -132,11 +147,13 @@ impl Completions {
     }
 
     pub(super) fn has_outstanding(&self) -> bool {
-        self.state
-            .lock()
-            .sources
-            .values()
-            .any(|(_, source)| source.has_outstanding())
+        self.state.lock().has_outstanding()
+    }
+
+    /// Whether every request has completed, and the consumer has come back for more.
+    pub(super) fn is_drained(&self) -> bool {
+        let state = self.state.lock();
+        !state.handling && !state.has_outstanding()
     }
 }
 

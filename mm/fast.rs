@@ -4,7 +4,7 @@
 
 use super::Pd;
 use crate::{
-    adapter::{DmaMemory, Kind, Object},
+    adapter::{DmaMemory, Handle, Kind, Object},
     sys::rdma::FastRegistration,
     wr::{
         cmd::NsmrStagAlloc, codes::MemFlags, limits::MAX_FASTREG_PAGES, ring::Memory,
@@ -14,9 +14,8 @@ use crate::{
 use kernel::prelude::*;
 
 pub(crate) struct FastRegion {
-    object: Object,
-    /// Read by the adapter when it comes to the registration.
-    page_list: DmaMemory,
+    /// With the page list, which the adapter reads when it comes to the registration.
+    object: Object<DmaMemory>,
     capacity: u32,
 }
 
@@ -36,13 +35,12 @@ impl FastRegion {
             ..Default::default()
         })?;
         Ok(Self {
-            object: adapter.own(Kind::Stag, reply.stag_index),
-            page_list,
+            object: adapter.own(Kind::Stag, reply.stag_index, page_list),
             capacity,
         })
     }
 
-    pub(super) fn object(&self) -> &Object {
+    pub(super) fn object(&self) -> &Handle {
         &self.object
     }
 
@@ -50,7 +48,8 @@ impl FastRegion {
         if index >= self.capacity {
             return Err(ENOMEM);
         }
-        self.page_list
+        self.object
+            .memory()
             .write(index as usize * size_of::<Be64>(), &address.to_be_bytes());
         Ok(())
     }
@@ -67,7 +66,7 @@ impl FastRegion {
         request.stag.set(wr.key);
         request.address.set(wr.iova);
         request.operand.set(wr.length);
-        request.argument.set(self.page_list.address());
+        request.argument.set(self.object.memory().address());
         request.access = super::flags(wr.access);
         request.page_shift = wr.page_size.trailing_zeros() as u8;
         request.page_count.set(wr.pages);

@@ -5,13 +5,10 @@
 mod fast;
 mod user;
 
-pub(crate) use self::{
-    fast::FastRegion,
-    user::{Registrar, UserRegion},
-};
+pub(crate) use self::{fast::FastRegion, user::UserRegion};
 
 use crate::{
-    adapter::{Adapter, Kind, Object},
+    adapter::{Adapter, Handle, Kind, Object},
     sys::{
         rdma::{Access, Details, MrChange, MrOps, Udata, WindowType},
         table::Slot,
@@ -26,10 +23,9 @@ use kernel::{prelude::*, sync::Arc};
 
 /// A protection domain.
 pub(crate) struct Pd {
-    object: Object,
+    object: Object<Slot<()>>,
     /// The context whose doorbell serves the PD's queues.
     pub(crate) context: Be32,
-    _number: Slot<()>,
 }
 
 impl Pd {
@@ -41,9 +37,8 @@ impl Pd {
             ..Default::default()
         })?;
         Ok(Self {
-            object: adapter.own(Kind::Pd, pd_id),
+            object: adapter.own(Kind::Pd, pd_id, number),
             context,
-            _number: number,
         })
     }
 
@@ -64,7 +59,7 @@ impl Pd {
             flags: MemFlags::WINDOW_TYPE_2.when(kind == WindowType::Two).wide(),
             ..Default::default()
         })?;
-        Ok(adapter.own(Kind::Stag, reply.stag_index))
+        Ok(adapter.own(Kind::Stag, reply.stag_index, ()))
     }
 }
 
@@ -100,11 +95,11 @@ pub(crate) enum Mr {
     /// STag 0: bus addresses, for the kernel's own QPs and never for a peer.
     Dma,
     Fast(FastRegion),
-    User(Pin<KBox<UserRegion>>),
+    User(UserRegion),
 }
 
 impl Mr {
-    fn object(&self) -> Option<&Object> {
+    fn object(&self) -> Option<&Handle> {
         match self {
             Self::Dma => None,
             Self::Fast(region) => Some(region.object()),
@@ -145,9 +140,6 @@ impl MrOps for Mr {
     }
 
     fn deregister(&self) -> Result {
-        if let Self::User(region) = self {
-            region.stop_sharing();
-        }
-        self.object().map_or(Ok(()), Object::try_destroy)
+        self.object().map_or(Ok(()), Handle::try_destroy)
     }
 }

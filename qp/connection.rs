@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! A QP's connection, and what the adapter's events do to it.
+//!
+//! Events take only a spinlock, so one can overtake the reply to the verb that caused it. While
+//! that verb is in flight the QP is [`State::Requested`], which keeps such events for later.
 
 use super::{Control, Qp};
 use crate::{
@@ -10,24 +13,59 @@ use crate::{
         address::{Address, PrivateData},
         cmd::{ConnectExtension, CrAccept, QpConnect, ReadDepths},
         codes::{EventId, QpState},
-        event::{ConnectResults, Connection, Event},
+        event::{self, ConnectResults, Event},
         status::Status,
     },
 };
+use core::mem::{replace, take};
 use kernel::prelude::*;
 
 /// Leaving a state tells the connection manager whatever it is still owed.
-pub(super) enum Link {
-    None,
+#[expect(clippy::large_enum_variant, reason = "an event cannot allocate")]
+pub(super) enum State {
+    Unconnected,
+    /// The verb that connects has not returned yet.
+    Requested {
+        results: Option<ConnectResults>,
+        closed: bool,
+    },
     Connecting(Connecting),
     Established(#[expect(dead_code, reason = "held for its drop")] Established),
     /// Connected by its consumer, without the connection manager.
     Paired,
 }
 
+/// A [`State`] as a verb found it. An event may have ended it since.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    Unconnected,
+    Connecting,
+    Established,
+    Paired,
+}
+
+/// All that events change in a QP.
+pub(super) struct Connection {
+    state: State,
+    /// Tells the events of this use of the QP from those of an earlier one.
+    resets: u32,
+    /// The QP has an SRQ, and has not yet reported that it takes no more from it.
+    takes_shared_receives: bool,
+}
+
+impl Connection {
+    pub(super) fn new(has_srq: bool) -> Self {
+        Self {
+            state: State::Unconnected,
+            resets: 0,
+            takes_shared_receives: has_srq,
+        }
+    }
+}
+
 /// The terms in a connection event, unless they are malformed.
 pub(crate) fn terms<'a>(
-    connection: &Connection,
+    connection: &event::Connection,
     private_data: &'a PrivateData,
 ) -> Option<Terms<'a>> {
     Some(Terms {
@@ -72,15 +110,70 @@ fn fault(cause: EventId) -> Option<QpEvent> {
 }
 
 impl Qp {
-    fn when_unconnected(&self, connect: impl FnOnce(&Control) -> Result<Link>) -> Result {
-        self.with_control(|control| match control.link {
-            Link::None => connect(control).map(|link| control.link = link),
-            _ => Err(EISCONN),
+    pub(super) fn phase(&self) -> Phase {
+        match self.connection.lock().state {
+            State::Unconnected => Phase::Unconnected,
+            State::Requested { .. } | State::Connecting(_) => Phase::Connecting,
+            State::Established(_) => Phase::Established,
+            State::Paired => Phase::Paired,
+        }
+    }
+
+    /// Runs `verb`, which connects the QP, and then applies the events that overtook its reply.
+    pub(super) fn open(
+        &self,
+        control: &mut Control,
+        verb: impl FnOnce(&mut Control) -> Result<State>,
+    ) -> Result {
+        match &mut self.connection.lock().state {
+            state @ State::Unconnected => {
+                *state = State::Requested {
+                    results: None,
+                    closed: false,
+                }
+            }
+            _ => return Err(EISCONN),
+        }
+        let (next, result) = match verb(control) {
+            Ok(next) => (next, Ok(())),
+            Err(error) => (State::Unconnected, Err(error)),
+        };
+        let state = &mut self.connection.lock().state;
+        if let State::Requested { results, closed } = replace(state, next) {
+            results.inspect(|results| state.answer(results));
+            if closed {
+                state.close();
+            }
+        }
+        result
+    }
+
+    /// The same for the connection manager.
+    fn open_managed(&self, verb: impl FnOnce(&Control) -> Result<State>) -> Result {
+        self.with_control(|control| {
+            self.open(control, |control| {
+                control.apply_access()?;
+                verb(control)
+            })
         })
     }
 
+    /// The adapter has ended the connection, if there was one.
+    pub(super) fn close(&self) {
+        self.connection.lock().state.close();
+    }
+
+    /// The adapter has made the QP IDLE, so the events still to come from before are stale.
+    pub(super) fn restart(&self) {
+        let mut connection = self.connection.lock();
+        *connection = Connection {
+            resets: connection.resets.wrapping_add(1),
+            ..Connection::new(self.has_srq)
+        };
+    }
+
     pub(crate) fn connect(&self, attempt: Outgoing<'_>) -> Result {
-        self.when_unconnected(|control| {
+        self.open_managed(|control| {
             let terms = &attempt.terms;
             let remote = Address::from(terms.remote);
             self.adapter.send(&QpConnect {
@@ -90,7 +183,7 @@ impl Qp {
                 remote_port: remote.port,
                 private_data: PrivateData::new(terms.private_data).ok_or(EINVAL)?,
                 extension: ConnectExtension {
-                    connection: Connection {
+                    connection: event::Connection {
                         local: terms.local.into(),
                         remote,
                         ird: terms.ird.into(),
@@ -100,12 +193,12 @@ impl Qp {
                 },
                 ..Default::default()
             })?;
-            Ok(Link::Connecting(attempt.start()))
+            Ok(State::Connecting(attempt.start()))
         })
     }
 
     pub(crate) fn accept(&self, attempt: Incoming<'_>) -> Result {
-        self.when_unconnected(|control| {
+        self.open_managed(|control| {
             let terms = &attempt.terms;
             let reply = self.adapter.send(&CrAccept {
                 rnic_handle: self.adapter.rnic(),
@@ -118,24 +211,32 @@ impl Qp {
                 },
                 ..Default::default()
             })?;
-            Ok(Link::Established(
+            Ok(State::Established(
                 attempt.establish(reply.depths.ird.get(), reply.depths.ord.get()),
             ))
         })
     }
 
-    fn last_receive(&self, control: &mut Control) {
-        if core::mem::take(&mut control.takes_shared_receives) {
+    fn last_receive(&self, connection: &mut Connection) {
+        if take(&mut connection.takes_shared_receives) {
             self.handle.raise(QpEvent::LastReceive);
         }
     }
 }
 
-impl Link {
-    fn answered(self, results: &ConnectResults) -> Self {
-        let Self::Connecting(attempt) = self else {
-            return self;
+impl State {
+    fn answer(&mut self, results: &ConnectResults) {
+        if let Self::Requested { results: early, .. } = self {
+            early.get_or_insert(*results);
+            return;
+        }
+        *self = match replace(self, Self::Unconnected) {
+            Self::Connecting(attempt) => Self::outcome(attempt, results),
+            other => other,
         };
+    }
+
+    fn outcome(attempt: Connecting, results: &ConnectResults) -> Self {
         let error = match (
             results.event.header.result,
             terms(&results.extension, &results.private_data),
@@ -145,37 +246,39 @@ impl Link {
             (status, _) => status.into(),
         };
         attempt.fail(error, results.private_data.get().unwrap_or_default());
-        Self::None
+        Self::Unconnected
+    }
+
+    fn close(&mut self) {
+        match self {
+            Self::Requested { closed, .. } => *closed = true,
+            _ => *self = Self::Unconnected,
+        }
     }
 }
 
 impl Sink for Qp {
     fn event(&self, event: &Event, bytes: &[u8]) {
-        let mut guard = self.control.lock();
-        let Some(control) = &mut *guard else { return };
-        if event.header.wqe_count != control.resets {
+        let mut connection = self.connection.lock();
+        if event.header.wqe_count != connection.resets {
             return;
         }
         match EventId::new(event.header.id) {
-            EventId::ACTIVE_CONNECT_RESULTS => {
-                control.link =
-                    core::mem::replace(&mut control.link, Link::None).answered(&view(bytes));
-            }
-            EventId::QP_LAST_WQE_REACHED => self.last_receive(control),
+            EventId::ACTIVE_CONNECT_RESULTS => connection.state.answer(&view(bytes)),
+            EventId::QP_LAST_WQE_REACHED => self.last_receive(&mut connection),
             cause if event.qp_state == QpState::ERROR => {
                 if let Some(fault) = fault(cause) {
                     self.handle.raise(fault);
                 }
-                control.link = Link::None;
+                connection.state.close();
             }
             _ => {}
         }
     }
 
     fn lost(&self) {
-        if let Some(control) = &mut *self.control.lock() {
-            control.link = Link::None;
-            self.last_receive(control);
-        }
+        let mut connection = self.connection.lock();
+        connection.state.close();
+        self.last_receive(&mut connection);
     }
 }

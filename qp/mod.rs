@@ -9,7 +9,7 @@ mod state;
 
 pub(crate) use self::{connection::terms, srq::Srq};
 
-use self::{connection::Link, post::Queue};
+use self::{connection::Connection, post::Queue};
 use crate::{
     adapter::{Adapter, Kind, Object, QueueMemory, Sink},
     cq::{Attachment, Cq, Source},
@@ -31,10 +31,10 @@ use crate::{
 };
 use kernel::{
     prelude::*,
-    sync::{new_mutex, Arc, Mutex},
+    sync::{new_mutex, new_spinlock, Arc, Mutex, SpinLock},
 };
 
-/// The rights of a QP until its consumer narrows them. `rdma_connect` never grants any.
+/// The rights of a QP until its consumer narrows them.
 const ALL_RIGHTS: QpFlags = QpFlags::RDMA_READ
     .union(QpFlags::MW_BIND)
     .union(QpFlags::RDMA_WRITE)
@@ -89,19 +89,22 @@ impl Queues {
     }
 }
 
-/// What a QP has until it is destroyed, in the order in which it must go.
-struct Control {
-    object: Object,
+/// What the adapter may write to for a QP. Dropping an attachment removes the QP's completions.
+struct Memory {
     attachments: Option<[Attachment; 2]>,
-    link: Link,
-    _memory: QueueMemory,
+    _rings: QueueMemory,
+}
+
+/// What a QP's verbs work on, until it is destroyed.
+struct Control {
+    object: Object<Memory>,
     slot: Slot<Arc<dyn Sink>>,
     /// What the consumer has set. The adapter knows better once the QP is connected or has failed.
     attributes: Attributes,
-    /// Tells the events of this use of the QP from those of an earlier one.
-    resets: u32,
-    /// The QP has an SRQ, and has not yet reported that it takes no more from it.
-    takes_shared_receives: bool,
+    /// The access flags are the consumer's own choice, and not the connection manager's.
+    access_is_chosen: bool,
+    /// What the adapter enforces.
+    rights: QpFlags,
 }
 
 #[pin_data]
@@ -111,9 +114,11 @@ pub(crate) struct Qp {
     handle: QpHandle,
     has_srq: bool,
     queues: Option<Queues>,
-    /// Held across verbs, so that an event is never seen ahead of the reply before it.
+    /// Held across verbs, so events never take it.
     #[pin]
     control: Mutex<Option<Control>>,
+    #[pin]
+    connection: SpinLock<Connection>,
 }
 
 impl Qp {
@@ -168,18 +173,19 @@ impl Qp {
             max_inline: send.max_inline.into(),
             ..Default::default()
         })?;
-        let control = Control {
-            object: adapter.own(Kind::Qp, reply.qp_handle),
+        let memory = Memory {
             attachments,
-            link: Link::None,
-            _memory: memory,
+            _rings: memory,
+        };
+        let control = Control {
+            object: adapter.own(Kind::Qp, reply.qp_handle, memory),
             slot,
             attributes: Attributes {
                 state: Some(State::Init),
                 ..Default::default()
             },
-            resets: 0,
-            takes_shared_receives: has_srq,
+            access_is_chosen: false,
+            rights: ALL_RIGHTS,
         };
         let number = reply.qp_handle.get();
         if !(2..MAX_QPS + 2).contains(&number) {
@@ -201,6 +207,7 @@ impl Qp {
             has_srq,
             queues,
             control <- new_mutex!(Some(control)),
+            connection <- new_spinlock!(Connection::new(*has_srq)),
         });
         let qp = Arc::pin_init(init, GFP_KERNEL)?;
         qp.with_control(|control| {
@@ -241,11 +248,11 @@ impl QpOps for Qp {
     }
 
     fn modify(&self, change: &Attributes) -> Result {
-        self.with_control(|control| control.modify(change, self.has_srq))
+        self.with_control(|control| self.transition(control, change))
     }
 
     fn query(&self) -> Result<Attributes> {
-        self.with_control(|control| control.query())
+        self.with_control(|control| control.query(self.phase()))
     }
 
     fn describe(&self, details: &mut Details) -> Result {
@@ -253,6 +260,8 @@ impl QpOps for Qp {
     }
 
     fn destroy(&self) {
-        *self.control.lock() = None;
+        let mut control = self.control.lock();
+        *control = None;
+        self.close();
     }
 }

@@ -75,17 +75,17 @@ impl Source for Pool {
     fn discard(&self) {}
 }
 
-#[pin_data]
+/// Locked across a modification, which may replace it.
+type Ring = Pin<KBox<Mutex<(QueueShape, QueueMemory)>>>;
+
 pub(crate) struct Srq {
-    object: Object,
-    #[pin]
-    ring: Mutex<(QueueShape, QueueMemory)>,
+    object: Object<Ring>,
     pool: Option<Arc<Pool>>,
     _slot: Slot<Arc<dyn Sink>>,
 }
 
 impl Srq {
-    pub(crate) fn new(pd: &Pd, request: NewSrq<'_>) -> Result<Pin<KBox<Self>>> {
+    pub(crate) fn new(pd: &Pd, request: NewSrq<'_>) -> Result<Self> {
         let (adapter, attributes) = (pd.adapter(), request.attributes);
         let shape = QueueShape::receive(attributes.max_wr, attributes.max_sge)?;
         let slot = adapter.sink_slot()?;
@@ -107,14 +107,12 @@ impl Srq {
             context_handle: pd.context,
             ..Default::default()
         };
-        // The adapter's SRQ is made last, so that no failure drops its memory first.
-        let init = try_pin_init!(Self {
-            ring <- new_mutex!((shape, memory)),
+        let ring = KBox::pin_init(new_mutex!((shape, memory)), GFP_KERNEL)?;
+        let srq = Self {
+            object: adapter.own(Kind::Srq, adapter.send(&create)?.srq_handle, ring),
             pool,
             _slot: slot,
-            object: adapter.own(Kind::Srq, adapter.send(&create)?.srq_handle),
-        });
-        let srq = KBox::pin_init(init, GFP_KERNEL)?;
+        };
         if let Some(user) = request.user {
             user.respond(&SrqResponse {
                 handle: srq.handle().get(),
@@ -153,7 +151,7 @@ impl SrqOps for Srq {
             srq_handle: self.handle(),
             ..Default::default()
         })?;
-        let shape = self.ring.lock().0;
+        let shape = self.object.memory().lock().0;
         Ok(ib_srq_attr {
             max_wr: shape.ring.depth(),
             max_sge: shape.max_sges,
@@ -163,7 +161,7 @@ impl SrqOps for Srq {
 
     fn modify(&self, depth: Option<u32>, limit: Option<u32>, user: Option<Udata<'_>>) -> Result {
         let adapter = self.object.adapter();
-        let mut ring = self.ring.lock();
+        let mut ring = self.object.memory().lock();
         let shape =
             QueueShape::receive(depth.unwrap_or(0).max(ring.0.ring.depth()), ring.0.max_sges)?;
         if limit.is_some_and(|limit| limit > shape.ring.depth()) {

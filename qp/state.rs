@@ -5,7 +5,10 @@
 //! Under the connection manager, INIT and RTR change nothing and the adapter itself goes to RTS.
 //! A consumer that names its peer on the way to RTR, as on InfiniBand, gets a *paired* QP instead.
 
-use super::{connection::Link, Control, ALL_RIGHTS};
+use super::{
+    connection::{self, Phase},
+    Control, Qp, ALL_RIGHTS,
+};
 use crate::{
     sys::rdma::{Access, Attributes, Details, Path, State},
     wr::{
@@ -31,13 +34,19 @@ fn address(gid: [u8; 16]) -> Address {
     Ipv6Addr::from(gid).to_canonical().into()
 }
 
-impl Control {
-    fn unchanged(&self) -> QpModify {
-        QpModify::unchanged(self.object.adapter().rnic(), self.object.handle())
-    }
+/// Whether `change` sets the access flags as rdma_cm does for every QP: to none at first, and later
+/// to reads and writes. An active QP keeps none, and yet its program expects the peer to reach it.
+fn is_managers_access(change: &Attributes) -> bool {
+    let usual = [
+        Access::default(),
+        Access::REMOTE_READ.union(Access::REMOTE_WRITE),
+    ];
+    change.state.is_some() && change.access.is_some_and(|access| usual.contains(&access))
+}
 
+impl Qp {
     /// The one transition function.
-    pub(super) fn modify(&mut self, change: &Attributes, has_srq: bool) -> Result {
+    pub(super) fn transition(&self, control: &mut Control, change: &Attributes) -> Result {
         if [change.ird, change.ord]
             .into_iter()
             .flatten()
@@ -45,55 +54,109 @@ impl Control {
         {
             return Err(EINVAL);
         }
-        let mut next = self.attributes;
+        let mut next = control.attributes;
         next.update(change);
-        let from = self.attributes.state.unwrap_or(State::Reset);
+        let from = control.attributes.state.unwrap_or(State::Reset);
         let names_peer = change.path.is_some() || change.peer.is_some();
 
         use State::*;
-        match (&self.link, from, change.state) {
+        match (self.phase(), from, change.state) {
             (_, _, Some(Reset)) => {
-                self.reset(has_srq);
+                control.reset();
+                self.restart();
                 return Ok(());
             }
-            (_, _, Some(Error)) => self.end(QpState::ERROR),
-            (Link::Paired, _, Some(Drain | SendError)) => return Err(EOPNOTSUPP),
-            (_, _, Some(Drain)) => self.end(QpState::CLOSING),
-            (Link::Established(_), _, Some(SendError)) => self.end(QpState::TERMINATE),
+            (_, _, Some(Error)) => self.end(control, QpState::ERROR),
+            (Phase::Paired, _, Some(Drain | SendError)) => return Err(EOPNOTSUPP),
+            (_, _, Some(Drain)) => self.end(control, QpState::CLOSING),
+            (Phase::Established, _, Some(SendError)) => self.end(control, QpState::TERMINATE),
 
-            (Link::None, Init, Some(ReadyToReceive)) if names_peer => self.pair(&next)?,
+            (Phase::Unconnected, Init, Some(ReadyToReceive)) if names_peer => {
+                self.open(control, |control| control.pair(&next))?
+            }
             _ if names_peer => return Err(EINVAL),
-            (Link::Paired, _, None | Some(ReadyToSend)) => self.tune(change)?,
-            (Link::Established(_), _, None | Some(ReadyToSend)) => self.tune(change)?,
+            (Phase::Paired | Phase::Established, _, None | Some(ReadyToSend)) => {
+                control.tune(change)?
+            }
+            (Phase::Connecting, _, None) => change
+                .access
+                .map_or(Ok(()), |access| control.enforce(access))?,
 
-            (Link::None, Reset | Init | ReadyToReceive, Some(Init)) => {}
-            (Link::None, Init | ReadyToReceive, Some(ReadyToReceive)) => {}
-            (_, _, None) => {}
+            (Phase::Unconnected, Reset | Init | ReadyToReceive, Some(Init)) => {}
+            (Phase::Unconnected, Init | ReadyToReceive, Some(ReadyToReceive)) => {}
+            (Phase::Unconnected, _, None) => {}
             _ => return Err(EINVAL),
         }
-        self.attributes = next;
+        control.attributes = next;
+        if change.access.is_some() {
+            control.access_is_chosen = !is_managers_access(change);
+        }
         Ok(())
     }
 
-    /// Gives the adapter the settings that a connected QP can change.
-    fn tune(&self, settings: &Attributes) -> Result {
-        let field = |value: Option<u8>| value.map_or(KEEP, |value| Be32::new(value.into()));
+    /// Closes, terminates or aborts. Consumers wait for the flushes, so this cannot fail.
+    fn end(&self, control: &Control, next_qp_state: QpState) {
         let request = QpModify {
+            next_qp_state,
+            ..control.unchanged()
+        };
+        // The peer may have ended the connection first, and then there is nothing to terminate.
+        let reply = self.adapter.send(&request).ok().or_else(|| {
+            self.adapter.send_or_halt(&QpModify {
+                next_qp_state: QpState::ERROR,
+                ..request
+            })
+        });
+        if reply.is_none_or(|reply| reply.qp_state == QpState::ERROR) {
+            self.close();
+        }
+    }
+}
+
+impl Control {
+    fn unchanged(&self) -> QpModify {
+        QpModify::unchanged(self.object.adapter().rnic(), self.object.handle())
+    }
+
+    /// Gives the adapter the settings that a connected QP can change.
+    fn tune(&mut self, settings: &Attributes) -> Result {
+        let field = |value: Option<u8>| value.map_or(KEEP, |value| Be32::new(value.into()));
+        let rights = settings.access.map(rights);
+        self.object.adapter().send(&QpModify {
             ord: field(settings.ord),
             ird: field(settings.ird),
-            flags: settings
-                .access
-                .map_or(KEEP, |access| rights(access).get().into()),
+            flags: rights.map_or(KEEP, |rights| rights.get().into()),
             timeout: field(settings.timeout),
             retry_count: field(settings.retry_count),
             rnr_retry: field(settings.rnr_retry),
             min_rnr_timer: field(settings.min_rnr_timer),
             ..self.unchanged()
-        };
-        self.object.adapter().send(&request).map(drop)
+        })?;
+        self.rights = rights.unwrap_or(self.rights);
+        Ok(())
     }
 
-    fn pair(&mut self, attributes: &Attributes) -> Result {
+    fn enforce(&mut self, access: Access) -> Result {
+        if rights(access) == self.rights {
+            return Ok(());
+        }
+        self.tune(&Attributes {
+            access: Some(access),
+            ..Default::default()
+        })
+    }
+
+    /// Settles the access flags for a connection that the connection manager makes, so that those
+    /// reported are those that hold.
+    pub(super) fn apply_access(&mut self) -> Result {
+        let chosen = self.attributes.access.filter(|_| self.access_is_chosen);
+        let access = chosen.unwrap_or(Access::REMOTE);
+        self.enforce(access)?;
+        self.attributes.access = Some(access);
+        Ok(())
+    }
+
+    fn pair(&mut self, attributes: &Attributes) -> Result<connection::State> {
         let (Path { local, remote }, peer) = attributes.path.zip(attributes.peer).ok_or(EINVAL)?;
         self.tune(&Attributes {
             access: Some(attributes.access.unwrap_or_default()),
@@ -114,46 +177,22 @@ impl Control {
             remote,
             ..Default::default()
         })?;
-        self.link = Link::Paired;
-        Ok(())
+        Ok(connection::State::Paired)
     }
 
-    /// Closes, terminates or aborts. Consumers wait for the flushes, so this cannot fail.
-    fn end(&mut self, next_qp_state: QpState) {
-        let adapter = self.object.adapter();
-        let request = QpModify {
-            next_qp_state,
-            ..self.unchanged()
-        };
-        // The peer may have ended the connection first, and then there is nothing to terminate.
-        let reply = adapter.send(&request).ok().or_else(|| {
-            adapter.insist(&QpModify {
-                next_qp_state: QpState::ERROR,
-                ..request
-            })
-        });
-        if reply.is_none_or(|reply| reply.qp_state == QpState::ERROR) {
-            self.link = Link::None;
-        }
-    }
-
-    fn reset(&mut self, has_srq: bool) {
-        self.object.adapter().insist(&QpModify {
+    fn reset(&mut self) {
+        self.object.adapter().send_or_halt(&QpModify {
             next_qp_state: QpState::IDLE,
             flags: ALL_RIGHTS.get().into(),
             ..self.unchanged()
         });
-        self.attachments
-            .iter()
-            .flatten()
-            .for_each(|attachment| attachment.purge());
-        self.link = Link::None;
+        let attachments = self.object.memory().attachments.iter().flatten();
+        attachments.for_each(|attachment| attachment.purge());
         self.attributes = Attributes {
             state: Some(State::Reset),
             ..Default::default()
         };
-        self.resets = self.resets.wrapping_add(1);
-        self.takes_shared_receives = has_srq;
+        (self.access_is_chosen, self.rights) = (false, ALL_RIGHTS);
     }
 
     fn ask(&self) -> Result<QpQueryReply> {
@@ -165,7 +204,7 @@ impl Control {
         })
     }
 
-    pub(super) fn query(&self) -> Result<Attributes> {
+    pub(super) fn query(&self, phase: Phase) -> Result<Attributes> {
         let mut attributes = self.attributes;
         let reply = match self.ask() {
             Err(_) if self.object.adapter().is_halted() => {
@@ -176,8 +215,8 @@ impl Control {
             }
             reply => reply?,
         };
-        attributes.state = match (QpState::new(reply.qp_state.get().into()), &self.link) {
-            (QpState::IDLE, _) | (QpState::CONNECTING | QpState::RTS, Link::Paired) => {
+        attributes.state = match (QpState::new(reply.qp_state.get().into()), phase) {
+            (QpState::IDLE, _) | (QpState::CONNECTING | QpState::RTS, Phase::Paired) => {
                 attributes.state
             }
             (QpState::CONNECTING, _) => Some(State::ReadyToReceive),
@@ -186,7 +225,7 @@ impl Control {
             (QpState::TERMINATE, _) => Some(State::SendError),
             _ => Some(State::Error),
         };
-        if matches!(self.link, Link::Established(_)) {
+        if phase == Phase::Established {
             attributes.ird = reply.ird.get().try_into().ok();
             attributes.ord = reply.ord.get().try_into().ok();
         }

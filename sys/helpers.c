@@ -2,8 +2,11 @@
 
 /* What Rust cannot reach by itself: inline functions and macros. Also the input to bindgen. */
 
+#include <linux/fdtable.h>
 #include <linux/if_arp.h>
+#include <linux/if_vlan.h>
 #include <linux/inetdevice.h>
+#include <linux/suspend.h>
 #include <net/addrconf.h>
 #include <net/netlink.h>
 #include <rdma/ib_umem.h>
@@ -18,9 +21,30 @@ void rnic_init_delayed_work(struct delayed_work *work, work_func_t func)
 	INIT_DELAYED_WORK(work, func);
 }
 
-const struct cpumask *rnic_cpumask_of(unsigned int cpu)
+const struct cpumask *rnic_cpumask_spread(unsigned int n)
 {
-	return cpumask_of(cpu);
+	return cpumask_of(cpumask_local_spread(n, NUMA_NO_NODE));
+}
+
+int rnic_register_pm_notifier(struct notifier_block *block)
+{
+	return register_pm_notifier(block);
+}
+
+int rnic_unregister_pm_notifier(struct notifier_block *block)
+{
+	return unregister_pm_notifier(block);
+}
+
+int rnic_iterate_current_fds(int (*visit)(const void *, struct file *, unsigned int),
+			     const void *data)
+{
+	return iterate_fd(current->files, 0, visit, data);
+}
+
+void *rnic_chrdev_private_data(const struct file *file)
+{
+	return S_ISCHR(file_inode(file)->i_mode) ? READ_ONCE(file->private_data) : NULL;
 }
 
 pgprot_t rnic_pgprot_noncached(pgprot_t prot)
@@ -43,19 +67,45 @@ const char *rnic_netdev_name(const struct net_device *dev)
 	return netdev_name(dev);
 }
 
-bool rnic_netif_running(const struct net_device *dev)
+bool rnic_netif_working(const struct net_device *dev)
 {
-	return netif_running(dev);
+	return netif_running(dev) && netif_carrier_ok(dev);
 }
 
-bool rnic_netif_carrier_ok(const struct net_device *dev)
+bool rnic_dev_in_init_net(const struct net_device *dev)
 {
-	return netif_carrier_ok(dev);
+	return net_eq(dev_net(dev), &init_net);
+}
+
+bool rnic_is_vlan_dev(const struct net_device *dev)
+{
+	return is_vlan_dev(dev);
+}
+
+struct list_head *rnic_netdev_uppers(struct net_device *dev)
+{
+	return &dev->adj_list.upper;
+}
+
+struct net_device *rnic_netdev_bridge_rcu(struct net_device *dev)
+{
+	return netif_is_bridge_port(dev) ? netdev_master_upper_dev_get_rcu(dev) : NULL;
 }
 
 struct in_device *rnic_in_dev_get_rcu(const struct net_device *dev)
 {
 	return __in_dev_get_rcu(dev);
+}
+
+const struct in_ifaddr *rnic_next_ifaddr_rcu(struct in_device *dev, const struct in_ifaddr *last)
+{
+	return last ? rcu_dereference(last->ifa_next) : rcu_dereference(dev->ifa_list);
+}
+
+struct inet6_ifaddr *rnic_next_ifaddr6_rcu(struct inet6_dev *dev, struct inet6_ifaddr *last)
+{
+	return list_next_or_null_rcu(&dev->addr_list, last ? &last->if_list : &dev->addr_list,
+				     struct inet6_ifaddr, if_list);
 }
 
 struct inet6_dev *rnic_in6_dev_get_rcu(const struct net_device *dev)
@@ -83,6 +133,11 @@ struct ib_ucontext *rnic_udata_context(struct ib_udata *udata)
 	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
 }
 
+void *rnic_udata_file(struct ib_udata *udata)
+{
+	return rdma_udata_to_uverbs_attr_bundle(udata)->ufile;
+}
+
 struct ib_udata *rnic_bundle_udata(struct uverbs_attr_bundle *bundle)
 {
 	return &bundle->driver_udata;
@@ -91,6 +146,12 @@ struct ib_udata *rnic_bundle_udata(struct uverbs_attr_bundle *bundle)
 int rnic_no_udata_io(struct ib_udata *udata)
 {
 	return ib_no_udata_io(udata);
+}
+
+size_t rnic_umem_copy_to(struct ib_umem *umem, size_t offset, const void *from, size_t length)
+{
+	return sg_pcopy_from_buffer(umem->sgt_append.sgt.sgl, umem->sgt_append.sgt.orig_nents,
+				    from, length, offset + ib_umem_offset(umem));
 }
 
 struct ib_umem *rnic_umem_get(struct ib_device *device, u64 addr, size_t size, int access)

@@ -4,8 +4,10 @@
 
 #![allow(unsafe_code)]
 
+pub(crate) mod call;
 pub(crate) mod debugfs;
 pub(crate) mod netdev;
+pub(crate) mod notifier;
 pub(crate) mod pci;
 pub(crate) mod rdma;
 pub(crate) mod table;
@@ -32,6 +34,11 @@ mod c {
     pub use kernel::bindings::*;
 
     include!(env!("RNIC_BINDINGS"));
+}
+
+pub(crate) fn random_byte() -> u8 {
+    // SAFETY: It has no requirements.
+    unsafe { c::get_random_u8() }
 }
 
 /// The C structure that `device` wraps.

@@ -2,9 +2,13 @@
 
 //! Network interfaces of the initial namespace, their addresses, and notice of changes to them.
 
-use super::{c, work::Trigger};
-use core::{net::IpAddr, ptr::NonNull};
-use kernel::{container_of, error::to_result, prelude::*, sync::rcu, types::Opaque};
+use super::{
+    c,
+    notifier::{Chain, Notifier},
+    work::Trigger,
+};
+use core::{marker::PhantomData, net::IpAddr, ptr::NonNull};
+use kernel::{prelude::*, sync::rcu};
 
 /// A reference to an interface. Its removal waits until the reference is dropped.
 ///
@@ -22,14 +26,21 @@ unsafe impl Sync for NetDevice {}
 impl NetDevice {
     /// The Ethernet interface that has this address now.
     pub(crate) fn find(mac: &[u8; 6]) -> Option<Self> {
-        let _rcu = rcu::read_lock();
+        let rcu = rcu::read_lock();
+        let (net, kind) = (&raw mut c::init_net, c::ARPHRD_ETHER as u16);
         // SAFETY: RCU is held, and `mac` is as long as an Ethernet address.
-        let raw = NonNull::new(unsafe {
-            c::dev_getbyhwaddr_rcu(&raw mut c::init_net, c::ARPHRD_ETHER as u16, mac.as_ptr())
-        })?;
-        // SAFETY: RCU keeps the device alive.
-        unsafe { c::rnic_dev_hold(raw.as_ptr()) };
-        Some(Self(raw))
+        let raw = unsafe { c::dev_getbyhwaddr_rcu(net, kind, mac.as_ptr()) };
+        // SAFETY: It was found under this guard.
+        unsafe { RcuDevice::new(raw, &rcu) }.map(RcuDevice::hold)
+    }
+
+    /// The bridge of which this interface is a port.
+    pub(crate) fn bridge(&self) -> Option<Self> {
+        let rcu = rcu::read_lock();
+        // SAFETY: The device is valid, by the invariant, and RCU is held.
+        let raw = unsafe { c::rnic_netdev_bridge_rcu(self.as_raw()) };
+        // SAFETY: It was found under this guard.
+        unsafe { RcuDevice::new(raw, &rcu) }.map(RcuDevice::hold)
     }
 
     pub(super) fn as_raw(&self) -> *mut c::net_device {
@@ -39,58 +50,21 @@ impl NetDevice {
     /// Whether the interface is up and has a carrier.
     pub(crate) fn is_working(&self) -> bool {
         // SAFETY: The device is valid, by the invariant.
-        unsafe { c::rnic_netif_running(self.as_raw()) && c::rnic_netif_carrier_ok(self.as_raw()) }
+        unsafe { c::rnic_netif_working(self.as_raw()) }
     }
 
-    /// Calls `visit`, which must not sleep, with each address and its prefix length, IPv4 first.
+    /// Calls `visit`, which must not sleep, with each address and its prefix length: those of the
+    /// interface, IPv4 first, and then those of its VLANs.
     pub(crate) fn addresses(&self, mut visit: impl FnMut(IpAddr, u32)) {
-        let rcu = rcu::read_lock();
-        self.v4_addresses(&rcu, &mut visit);
-        self.v6_addresses(&rcu, &mut visit);
-    }
-
-    fn v4_addresses(&self, _: &rcu::Guard, visit: &mut impl FnMut(IpAddr, u32)) {
-        // SAFETY: RCU keeps the list and its elements alive, and the fields read do not change.
-        unsafe {
-            let v4 = c::rnic_in_dev_get_rcu(self.as_raw());
-            if v4.is_null() {
-                return;
-            }
-            let mut link = &raw const (*v4).ifa_list;
-            while let Some(entry) = NonNull::new(link.read_volatile()) {
-                let entry = entry.as_ptr();
-                visit(
-                    (*entry).ifa_local.to_ne_bytes().into(),
-                    (*entry).ifa_prefixlen.into(),
-                );
-                link = &raw const (*entry).ifa_next;
-            }
-        }
-    }
-
-    fn v6_addresses(&self, _: &rcu::Guard, visit: &mut impl FnMut(IpAddr, u32)) {
-        // SAFETY: As for IPv4. The list is changed only with the RCU list functions.
-        unsafe {
-            let v6 = c::rnic_in6_dev_get_rcu(self.as_raw());
-            if v6.is_null() {
-                return;
-            }
-            let head = &raw mut (*v6).addr_list;
-            let mut link = (&raw const (*head).next).read_volatile();
-            while link != head {
-                let entry = container_of!(link, c::inet6_ifaddr, if_list);
-                visit((*entry).addr.in6_u.u6_addr8.into(), (*entry).prefix_len);
-                link = (&raw const (*link).next).read_volatile();
-            }
-        }
+        let _rcu = rcu::read_lock();
+        RcuDevice(self.0, PhantomData).addresses(&mut visit);
     }
 }
 
 impl Clone for NetDevice {
     fn clone(&self) -> Self {
-        // SAFETY: The device is valid, by the invariant.
-        unsafe { c::rnic_dev_hold(self.as_raw()) };
-        Self(self.0)
+        let _rcu = rcu::read_lock();
+        RcuDevice(self.0, PhantomData).hold()
     }
 }
 
@@ -101,56 +75,88 @@ impl Drop for NetDevice {
     }
 }
 
-type ChainOperation = unsafe extern "C" fn(*mut c::notifier_block) -> c_int;
-
-#[repr(C)]
-struct Block {
-    raw: Opaque<c::notifier_block>,
-    trigger: Trigger,
-}
-
 /// # Invariants
 ///
-/// `block` is on the chain that `unregister` takes it off.
-struct Notifier {
-    block: Pin<KBox<Block>>,
-    unregister: ChainOperation,
-}
+/// The pointer is valid, and RCU is held, for `'a`.
+#[derive(Clone, Copy)]
+struct RcuDevice<'a>(NonNull<c::net_device>, PhantomData<&'a rcu::Guard>);
 
-impl Notifier {
+impl<'a> RcuDevice<'a> {
     /// # Safety
     ///
-    /// The two functions must add to and remove from one notifier chain.
-    unsafe fn new(
-        trigger: &Trigger,
-        register: ChainOperation,
-        unregister: ChainOperation,
-    ) -> Result<Self> {
-        let raw = Opaque::new(c::notifier_block {
-            notifier_call: Some(Self::call),
-            ..Default::default()
-        });
-        let trigger = trigger.clone();
-        let block = KBox::pin(Block { raw, trigger }, GFP_KERNEL)?;
-        // SAFETY: The block is pinned, and `drop` takes it off the chain.
-        to_result(unsafe { register(block.raw.get()) })?;
-        Ok(Self { block, unregister })
+    /// `raw` must be null, or have been looked up while the guard was held.
+    unsafe fn new(raw: *mut c::net_device, _: &'a rcu::Guard) -> Option<Self> {
+        Some(Self(NonNull::new(raw)?, PhantomData))
     }
 
-    /// # Safety
-    ///
-    /// `raw` must be the start of a live [`Block`].
-    unsafe extern "C" fn call(raw: *mut c::notifier_block, _: c_ulong, _: *mut c_void) -> c_int {
-        // SAFETY: The caller promises it.
-        unsafe { &*raw.cast::<Block>() }.trigger.fire();
-        c::NOTIFY_DONE as c_int
+    fn hold(self) -> NetDevice {
+        // SAFETY: The device is valid, by the invariant.
+        unsafe { c::rnic_dev_hold(self.0.as_ptr()) };
+        NetDevice(self.0)
     }
-}
 
-impl Drop for Notifier {
-    fn drop(&mut self) {
-        // SAFETY: The block is on the chain. Removal waits for calls in progress.
-        unsafe { (self.unregister)(self.block.raw.get()) };
+    /// The kernel stacks at most eight interfaces, which bounds the recursion.
+    fn addresses(self, visit: &mut dyn FnMut(IpAddr, u32)) {
+        let raw = self.0.as_ptr();
+        // SAFETY: The device is valid, and RCU is held.
+        if unsafe { c::rnic_dev_in_init_net(raw) } {
+            self.v4_addresses(visit);
+            self.v6_addresses(visit);
+        }
+        // SAFETY: The device is valid.
+        let mut cursor = unsafe { c::rnic_netdev_uppers(raw) };
+        while let Some(upper) =
+            // SAFETY: RCU is held, and the cursor is in this device's list.
+            NonNull::new(unsafe { c::netdev_upper_get_next_dev_rcu(raw, &mut cursor) })
+        {
+            // SAFETY: RCU keeps the upper device alive.
+            if unsafe { c::rnic_is_vlan_dev(upper.as_ptr()) } {
+                Self(upper, PhantomData).addresses(visit);
+            }
+        }
+    }
+
+    fn v4_addresses(self, visit: &mut dyn FnMut(IpAddr, u32)) {
+        // SAFETY: The device is valid, and RCU is held.
+        let list = unsafe { c::rnic_in_dev_get_rcu(self.0.as_ptr()) };
+        if list.is_null() {
+            return;
+        }
+        let mut entry = core::ptr::null();
+        loop {
+            // SAFETY: RCU is held, and `entry` is null or the one last returned.
+            entry = unsafe { c::rnic_next_ifaddr_rcu(list, entry) };
+            if entry.is_null() {
+                return;
+            }
+            // SAFETY: RCU keeps the entry alive, and this field does not change.
+            let address = unsafe { (*entry).ifa_local };
+            // SAFETY: As above.
+            let prefix = unsafe { (*entry).ifa_prefixlen };
+            visit(address.to_ne_bytes().into(), prefix.into());
+        }
+    }
+
+    fn v6_addresses(self, visit: &mut dyn FnMut(IpAddr, u32)) {
+        // SAFETY: The device is valid, and RCU is held.
+        let list = unsafe { c::rnic_in6_dev_get_rcu(self.0.as_ptr()) };
+        if list.is_null() {
+            return;
+        }
+        let mut entry = core::ptr::null_mut();
+        loop {
+            // SAFETY: RCU is held, and `entry` is null or the one last returned.
+            entry = unsafe { c::rnic_next_ifaddr6_rcu(list, entry) };
+            if entry.is_null() {
+                return;
+            }
+            // SAFETY: RCU keeps the entry alive, and this field does not change.
+            let address = unsafe { (*entry).addr };
+            // SAFETY: As above.
+            let prefix = unsafe { (*entry).prefix_len };
+            // SAFETY: Every member of the union is the same 16 bytes.
+            visit(unsafe { address.in6_u.u6_addr8 }.into(), prefix);
+        }
     }
 }
 
@@ -159,31 +165,17 @@ pub(crate) struct Watcher {
     _notifiers: [Notifier; 3],
 }
 
-// SAFETY: A notifier may be unregistered from any thread.
-unsafe impl Send for Watcher {}
-
 impl Watcher {
     pub(crate) fn new(trigger: &Trigger) -> Result<Self> {
-        // SAFETY: Each pair belongs to one chain.
-        let notifiers = unsafe {
-            [
-                Notifier::new(
-                    trigger,
-                    c::register_netdevice_notifier,
-                    c::unregister_netdevice_notifier,
-                )?,
-                Notifier::new(
-                    trigger,
-                    c::register_inetaddr_notifier,
-                    c::unregister_inetaddr_notifier,
-                )?,
-                Notifier::new(
-                    trigger,
-                    c::register_inet6addr_notifier,
-                    c::unregister_inet6addr_notifier,
-                )?,
-            ]
+        let watch = |chain| {
+            let trigger = trigger.clone();
+            Notifier::new(chain, move |_| trigger.fire())
         };
+        let notifiers = [
+            watch(Chain::INTERFACES)?,
+            watch(Chain::IPV4_ADDRESSES)?,
+            watch(Chain::IPV6_ADDRESSES)?,
+        ];
         // A change just before the notifiers were there would otherwise go unseen.
         trigger.fire();
         Ok(Self {

@@ -44,15 +44,24 @@ impl Item {
         let item = unsafe { &*work.cast::<Self>() };
         // SAFETY: The work is enabled, so there is a task. A work item is not re-entered.
         if let Some(delay) = unsafe { &mut *item.task.load(Acquire) }.run() {
-            // SAFETY: The work is initialised. A trigger that came meanwhile is left pending.
-            unsafe {
-                let delay = msecs_to_jiffies(delay);
-                c::queue_delayed_work_on(Self::ANY_CPU, c::system_long_wq, item.work.get(), delay);
-            }
+            item.queue(delay);
         }
     }
 
-    const ANY_CPU: c_int = c::wq_misc_consts_WORK_CPU_UNBOUND as c_int;
+    /// Leaves alone a run that is pending already.
+    fn queue(&self, delay: Msecs) {
+        let (work, delay) = (self.work.get(), msecs_to_jiffies(delay));
+        let queue = workqueue();
+        // SAFETY: The work is initialised, and while it is enabled its `Worker` keeps it alive.
+        unsafe { c::queue_delayed_work_on(ANY_CPU, queue, work, delay) };
+    }
+}
+
+const ANY_CPU: c_int = c::wq_misc_consts_WORK_CPU_UNBOUND as c_int;
+
+fn workqueue() -> *mut c::workqueue_struct {
+    // SAFETY: It is set once, at boot.
+    unsafe { c::system_long_wq }
 }
 
 /// Makes a [`Worker`] run. It does nothing before that worker exists or after it is gone.
@@ -62,10 +71,11 @@ pub(crate) struct Trigger(Arc<Item>);
 impl Trigger {
     pub(crate) fn new() -> Result<Self> {
         let init = pin_init!(Item {
-            // SAFETY: `slot` is valid for writing.
-            work <- Opaque::ffi_init(|slot| unsafe {
-                c::rnic_init_delayed_work(slot, Some(Item::run));
-                c::disable_delayed_work(slot);
+            work <- Opaque::ffi_init(|slot| {
+                // SAFETY: `slot` is valid for writing.
+                unsafe { c::rnic_init_delayed_work(slot, Some(Item::run)) };
+                // SAFETY: It has just been initialised.
+                unsafe { c::disable_delayed_work(slot) };
             }),
             task: Atomic::new(core::ptr::null_mut()),
         });
@@ -74,8 +84,21 @@ impl Trigger {
 
     /// For any context.
     pub(crate) fn fire(&self) {
+        let queue = workqueue();
         // SAFETY: The work is initialised, and while it is enabled its `Worker` keeps it alive.
-        unsafe { c::mod_delayed_work_on(Item::ANY_CPU, c::system_long_wq, self.0.work.get(), 0) };
+        unsafe { c::mod_delayed_work_on(ANY_CPU, queue, self.0.work.get(), 0) };
+    }
+
+    /// Fires after `delay`, unless a run is pending already. For any context.
+    pub(crate) fn fire_after(&self, delay: Msecs) {
+        self.0.queue(delay);
+    }
+
+    /// Fires, and waits for the end of that run.
+    pub(crate) fn fire_and_wait(&self) {
+        self.fire();
+        // SAFETY: The work is initialised.
+        unsafe { c::flush_delayed_work(self.0.work.get()) };
     }
 }
 
@@ -108,13 +131,10 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         let item = &self.0 .0;
-        // SAFETY: The work is initialised. Once it is disabled and idle, nothing else uses the
-        // task, which `new` leaked from a box.
-        unsafe {
-            c::disable_delayed_work_sync(item.work.get());
-            drop(KBox::from_raw(
-                item.task.xchg(core::ptr::null_mut(), Release),
-            ));
-        }
+        // SAFETY: The work is initialised.
+        unsafe { c::disable_delayed_work_sync(item.work.get()) };
+        let task = item.task.xchg(core::ptr::null_mut(), Release);
+        // SAFETY: `new` leaked the box, and the work, which alone uses it, is disabled and idle.
+        drop(unsafe { KBox::from_raw(task) });
     }
 }

@@ -20,8 +20,8 @@ use kernel::{prelude::*, sync::Arc};
 static_assert!(kernel::page::PAGE_SIZE == PAGE_SIZE);
 
 pub(super) struct Context {
-    object: Object,
-    _hints: QueueMemory,
+    /// With the hint ring.
+    object: Object<QueueMemory>,
 }
 
 impl Context {
@@ -33,8 +33,7 @@ impl Context {
             ..Default::default()
         })?;
         let this = Self {
-            object: adapter.own(Kind::Context, reply.context_handle),
-            _hints: hints,
+            object: adapter.own(Kind::Context, reply.context_handle, hints),
         };
 
         let page = this.handle().get();

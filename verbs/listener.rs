@@ -34,8 +34,7 @@ impl Sink for Announcer {
 }
 
 pub(super) struct Listener {
-    _object: Object,
-    _slot: Slot<Arc<dyn Sink>>,
+    _object: Object<Slot<Arc<dyn Sink>>>,
 }
 
 impl Listener {
@@ -61,8 +60,7 @@ impl Listener {
             GFP_KERNEL,
         )?);
         Ok(Self {
-            _object: adapter.own(Kind::Listener, adapter.send(&request)?.ep_handle),
-            _slot: slot,
+            _object: adapter.own(Kind::Listener, adapter.send(&request)?.ep_handle, slot),
         })
     }
 }

@@ -15,7 +15,7 @@ use self::{context::Context, listener::Listener, port::Port};
 use crate::{
     adapter::{Adapter, Object},
     cq::Cq,
-    mm::{FastRegion, Mr, Pd, Registrar},
+    mm::{FastRegion, Mr, Pd, UserRegion},
     qp::{Qp, Srq},
     sys::{
         netdev::NetDevice,
@@ -40,7 +40,6 @@ struct Device {
     attributes: abi::ib_device_attr,
     port: Pin<KBox<Port>>,
     pd_numbers: Arc<Table<()>>,
-    registrar: Arc<Registrar>,
 }
 
 impl Device {
@@ -52,7 +51,6 @@ impl Device {
             attributes,
             port,
             pd_numbers: Table::new(attributes.max_pd)?,
-            registrar: Registrar::new()?,
         })
     }
 }
@@ -114,7 +112,7 @@ impl rdma::Driver for Device {
         Pd::new(&self.adapter, self.pd_numbers.reserve()?, context)
     }
 
-    fn create_cq(&self, request: NewCq<'_>) -> Result<Pin<KBox<Cq>>> {
+    fn create_cq(&self, request: NewCq<'_>) -> Result<Cq> {
         Cq::new(&self.adapter, request)
     }
 
@@ -122,7 +120,7 @@ impl rdma::Driver for Device {
         Qp::new(pd, request)
     }
 
-    fn create_srq(&self, pd: &Pd, request: NewSrq<'_>) -> Result<Pin<KBox<Srq>>> {
+    fn create_srq(&self, pd: &Pd, request: NewSrq<'_>) -> Result<Srq> {
         Srq::new(pd, request)
     }
 
@@ -133,9 +131,7 @@ impl rdma::Driver for Device {
         access: Access,
         user: &Udata<'_>,
     ) -> Result<Mr> {
-        self.registrar
-            .register(pd, range, access, user)
-            .map(Mr::User)
+        UserRegion::new(pd, range, access, user).map(Mr::User)
     }
 
     fn allocate_mr(&self, pd: &Pd, pages: u32) -> Result<Mr> {

@@ -18,6 +18,26 @@ use kernel::{
     sync::{new_mutex, Arc, Mutex},
 };
 
+/// Such an address means nothing on the adapter's host, so it serves the local link alone.
+fn is_link_local(address: IpAddr) -> bool {
+    matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local())
+}
+
+/// The first address by which a peer can reach the adapter.
+fn first_address(netdev: &NetDevice) -> Option<IpAddr> {
+    let mut first = None;
+    netdev.addresses(|address, _| first = first.or((!is_link_local(address)).then_some(address)));
+    first
+}
+
+/// The interface to pair with. The connection manager knows just one for the port, so a bridge's
+/// addresses work only if that is the bridge.
+pub(super) fn find_interface(adapter: &Adapter) -> Option<NetDevice> {
+    let netdev = NetDevice::find(&adapter.mac())?;
+    let bridge = netdev.bridge().filter(|_| first_address(&netdev).is_none());
+    Some(bridge.unwrap_or(netdev))
+}
+
 /// What consumers are told about when it changes.
 #[derive(Clone, Copy)]
 pub(super) struct Status {
@@ -89,18 +109,8 @@ impl Port {
         [a ^ 2, b, c, 0xff, 0xfe, d, e, f]
     }
 
-    /// Visits the addresses that the adapter can use. A link-local one means nothing on its host.
-    fn addresses(&self, mut visit: impl FnMut(IpAddr, u32)) {
-        self.netdev.addresses(|address, prefix| {
-            if !matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local()) {
-                visit(address, prefix);
-            }
-        });
-    }
-
     pub(super) fn status(&self) -> Status {
-        let mut first = None;
-        self.addresses(|address, _| _ = first.get_or_insert(address));
+        let first = first_address(&self.netdev);
         let link_up = self.netdev.is_working();
         Status {
             link_up,
@@ -135,12 +145,16 @@ impl Port {
         let mut wanted = KVec::<(IpAddr, u32)>::with_capacity(MAX_ADDRESSES, GFP_KERNEL)?;
         let mut config = self.config.lock();
         let mut too_many = false;
-        self.addresses(|address, prefix| {
-            if wanted.iter().all(|(other, _)| *other != address) {
-                too_many |= wanted.len() == MAX_ADDRESSES
-                    || wanted.push_within_capacity((address, prefix)).is_err();
-            }
-        });
+        // Link-local addresses get the places that are left.
+        for link_local in [false, true] {
+            self.netdev.addresses(|address, prefix| {
+                let is_new = wanted.iter().all(|(other, _)| *other != address);
+                if is_new && is_link_local(address) == link_local {
+                    too_many |= wanted.len() == MAX_ADDRESSES
+                        || wanted.push_within_capacity((address, prefix)).is_err();
+                }
+            });
+        }
         if too_many {
             pr_warn_once!(
                 "only the first {} addresses of an interface are used\n",

@@ -2,27 +2,29 @@
 
 //! Registering and unregistering the device as its interface and its adapter come and go.
 
-use super::{port::Status, Device};
+use super::{
+    port::{find_interface, Status},
+    Device,
+};
 use crate::{
     adapter::Adapter,
     sys::{
         netdev::NetDevice,
         rdma::{DeviceEvent, Identity, Registration},
-        work::Task,
+        work::{Task, Trigger},
     },
 };
 use kernel::{
     prelude::*,
-    sync::Arc,
-    time::{delay::fsleep, Delta, Msecs},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+    time::Msecs,
 };
 
 /// How soon a failed start or registration is tried again.
 const RETRY: Msecs = 2000;
-
-/// Lets consumers see their flushes before they are removed. Once nvme-rdma is being removed it
-/// ignores them, and waits out the timeouts of its requests instead.
-const GRACE: Delta = Delta::from_millis(250);
 
 struct Registered {
     device: Registration<Device>,
@@ -36,25 +38,56 @@ pub(crate) struct Supervisor {
     adapter: Arc<Adapter>,
     registered: Option<Registered>,
     failing: bool,
+    /// The system is about to sleep, or has not yet woken up.
+    suspended: Arc<Atomic<bool>>,
 }
 
 impl Supervisor {
-    pub(crate) fn new(module: &'static ThisModule, adapter: Arc<Adapter>) -> Self {
-        Self {
+    pub(crate) fn new(module: &'static ThisModule, adapter: Arc<Adapter>) -> Result<Self> {
+        Ok(Self {
             module,
             adapter,
             registered: None,
             failing: false,
+            suspended: Arc::new(Atomic::new(false), GFP_KERNEL)?,
+        })
+    }
+
+    /// The handler for system sleep, given this task's trigger. The PCI core will clear bus
+    /// mastering, which the adapter does not survive, so the device goes beforehand.
+    pub(crate) fn sleep_handler(&self, trigger: Trigger) -> impl Fn(bool) + Send + Sync + 'static {
+        let suspended = self.suspended.clone();
+        move |sleeping| {
+            suspended.store(sleeping, Relaxed);
+            match sleeping {
+                true => trigger.fire_and_wait(),
+                false => trigger.fire(),
+            }
+        }
+    }
+
+    /// Takes the device of a halted adapter from its consumers.
+    fn unregister_lost(&mut self) {
+        if let Some(registered) = self.registered.take() {
+            self.adapter.deliver_loss();
+            registered.device.raise(DeviceEvent::Fatal);
+            // Once nvme-rdma is being removed it ignores flushes, and waits out the timeouts of its
+            // requests instead.
+            self.adapter.await_flushes();
         }
     }
 
     fn reconcile(&mut self) -> Result {
-        if self.adapter.is_halted() {
-            if let Some(registered) = self.registered.take() {
-                self.adapter.deliver_loss();
-                registered.device.raise(DeviceEvent::Fatal);
-                fsleep(GRACE);
-            }
+        let halted = self.adapter.is_halted();
+        if halted {
+            self.unregister_lost();
+        }
+        if self.suspended.load(Relaxed) {
+            self.registered = None;
+            self.adapter.suspend();
+            return Ok(());
+        }
+        if halted {
             self.adapter.start()?;
             dev_info!(
                 self.adapter.function().device(),
@@ -62,7 +95,7 @@ impl Supervisor {
             );
         }
 
-        let netdev = NetDevice::find(&self.adapter.mac());
+        let netdev = find_interface(&self.adapter);
         self.registered
             .take_if(|old| Some(&old.device.driver().port.netdev) != netdev.as_ref());
         match (&mut self.registered, netdev) {
@@ -76,7 +109,7 @@ impl Supervisor {
         let device = Device::new(&self.adapter, netdev.clone())?;
         let status = device.port.status();
         let identity = Identity {
-            parent: self.adapter.function().device().as_ref(),
+            parent: self.adapter.function().device(),
             netdev: &netdev,
             guid: device.port.guid(),
             description: "rnic virtual iWARP adapter",

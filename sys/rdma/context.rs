@@ -7,12 +7,11 @@ use super::{
     object::{errno, Object},
     Driver,
 };
-use crate::sys::c;
+use crate::sys::{c, pci::BoundDevice};
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{
     error::to_result,
     page::{PAGE_SHIFT, PAGE_SIZE},
-    pci,
     prelude::*,
     types::Opaque,
 };
@@ -62,6 +61,31 @@ impl Udata<'_> {
     }
 }
 
+/// The open device file through which a process created an object. It is only ever compared.
+#[derive(Clone, Copy)]
+pub(super) struct Owner(usize);
+
+impl Owner {
+    pub(super) fn of(user: &Udata<'_>) -> Self {
+        // SAFETY: The udata is valid, by its invariant.
+        Self(unsafe { c::rnic_udata_file(user.raw.as_ptr()) }.addr())
+    }
+
+    /// Whether the current task has the file open, and so can use the object anyway.
+    pub(super) fn is_current(self) -> bool {
+        /// # Safety
+        ///
+        /// `file` must be valid.
+        unsafe extern "C" fn matches(owner: *const c_void, file: *mut c::file, _: c_uint) -> c_int {
+            // SAFETY: The caller promises it.
+            (unsafe { c::rnic_chrdev_private_data(file) }.addr() == owner.addr()).into()
+        }
+        let owner = core::ptr::without_provenance(self.0);
+        // SAFETY: It passes `matches` only files that the task's table holds.
+        unsafe { c::rnic_iterate_current_fds(Some(matches), owner) != 0 }
+    }
+}
+
 /// A process is opening the device.
 pub(crate) struct NewContext<'a> {
     pub(crate) user: Udata<'a>,
@@ -78,19 +102,23 @@ struct Entry {
 /// # Invariants
 ///
 /// The pointer is to an inserted [`Entry`] of a context that outlives this.
-struct Mapping(*mut c::rdma_user_mmap_entry);
+struct Mapping {
+    raw: *mut c::rdma_user_mmap_entry,
+    /// The page is the driver's to give only while it is bound.
+    _device: BoundDevice,
+}
 
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: The entry is inserted. The core frees it once it is mapped no more.
-        unsafe { c::rdma_user_mmap_entry_remove(self.0) };
+        unsafe { c::rdma_user_mmap_entry_remove(self.raw) };
     }
 }
 
 impl NewContext<'_> {
     /// Lets the process map the page at `offset` in a BAR for as long as the context exists, and
     /// returns the offset to give to `mmap`. A context has one such page.
-    pub(crate) fn expose(&self, device: &pci::Device, bar: u32, offset: u64) -> Result<u64> {
+    pub(crate) fn expose(&self, device: &BoundDevice, bar: u32, offset: u64) -> Result<u64> {
         if offset % PAGE_SIZE as u64 != 0 || offset >= device.resource_len(bar)? {
             return Err(EINVAL);
         }
@@ -112,7 +140,10 @@ impl NewContext<'_> {
             ))?;
             KBox::into_raw(entry).cast::<c::rdma_user_mmap_entry>()
         };
-        self.mapping.set(Some(Mapping(raw)));
+        self.mapping.set(Some(Mapping {
+            raw,
+            _device: device.clone(),
+        }));
         // SAFETY: The entry has just been inserted.
         Ok((unsafe { (*raw).start_pgoff } as u64) << PAGE_SHIFT)
     }

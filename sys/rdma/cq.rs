@@ -86,6 +86,10 @@ pub(crate) struct WcArray<'a> {
 }
 
 impl WcArray<'_> {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.filled == 0
+    }
+
     pub(crate) fn is_full(&self) -> bool {
         self.filled == self.slots.len()
     }
@@ -125,7 +129,7 @@ pub(crate) trait CqOps: Send + Sync {
     fn describe(&self, details: &mut Details) -> Result;
 }
 
-type Cq<C> = Object<c::ib_cq, (Arc<Upcalls<c::ib_cq>>, Pin<KBox<C>>)>;
+type Cq<C> = Object<c::ib_cq, (Arc<Upcalls<c::ib_cq>>, C)>;
 
 /// # Safety
 ///

@@ -7,16 +7,16 @@ use super::{
     object::{errno, Object},
     qp, srq, Driver,
 };
-use crate::sys::{c, netdev::NetDevice, raw_device};
+use crate::sys::{c, netdev::NetDevice, pci::BoundDevice, raw_device};
 use core::{marker::PhantomData, ptr::NonNull};
-use kernel::{device, error::to_result, prelude::*, str::Formatter};
+use kernel::{error::to_result, prelude::*, str::Formatter};
 
 const PORT: u32 = 1;
 
 /// What the core needs to know before it can ask.
 pub(crate) struct Identity<'a> {
     /// The device that does the DMA.
-    pub(crate) parent: &'a device::Device,
+    pub(crate) parent: &'a BoundDevice,
     pub(crate) netdev: &'a NetDevice,
     /// Unique, and not zero.
     pub(crate) guid: [u8; 8],
@@ -41,6 +41,8 @@ pub(super) struct Data<T: Driver> {
     #[pin]
     pub(super) qps: qp::Numbers<T>,
     counters: KVec<c::rdma_stat_desc>,
+    /// The core maps memory for DMA through it.
+    _parent: BoundDevice,
 }
 
 type Device<T> = Object<c::ib_device, Pin<KBox<Data<T>>>>;
@@ -111,7 +113,7 @@ impl<T: Driver> Registration<T> {
             )?;
         }
         let data = KBox::pin_init(
-            pin_init!(Data { driver, qps <- qp::Numbers::new(), counters }),
+            pin_init!(Data { driver, qps <- qp::Numbers::new(), counters, _parent: identity.parent.clone() }),
             GFP_KERNEL,
         )?;
         let operations = Self::operations(module)?;
@@ -123,7 +125,7 @@ impl<T: Driver> Registration<T> {
         unsafe { Device::<T>::set(raw, data) };
         let allocation = Allocation(device, PhantomData);
 
-        let parent = raw_device(identity.parent);
+        let parent = raw_device(identity.parent.as_ref());
         // SAFETY: Nothing else knows of the device yet. The core copies the operations, and takes
         // its own references to the parent and the interface.
         unsafe {

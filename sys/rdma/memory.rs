@@ -33,6 +33,10 @@ impl Access {
     pub(crate) const WRITING: Self =
         Self(Self::LOCAL_WRITE.0 | Self::REMOTE_WRITE.0 | Self::REMOTE_ATOMIC.0 | Self::BIND.0);
 
+    pub(crate) const fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
     /// Whether any of `flags` is set.
     pub(crate) fn has(self, flags: Self) -> bool {
         self.0 & flags.0 != 0

@@ -97,13 +97,13 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
     fn create_context(&self, request: &NewContext<'_>) -> Result<Self::Context>;
     /// There is no context for a kernel consumer. A context outlives its PDs.
     fn create_pd(&self, context: Option<&Self::Context>) -> Result<Self::Pd>;
-    fn create_cq(&self, request: NewCq<'_>) -> Result<Pin<KBox<Self::Cq>>>;
+    fn create_cq(&self, request: NewCq<'_>) -> Result<Self::Cq>;
     fn create_qp(
         &self,
         pd: &Self::Pd,
         request: NewQp<'_, Self::Cq, Self::Srq>,
     ) -> Result<Arc<Self::Qp>>;
-    fn create_srq(&self, pd: &Self::Pd, request: NewSrq<'_>) -> Result<Pin<KBox<Self::Srq>>>;
+    fn create_srq(&self, pd: &Self::Pd, request: NewSrq<'_>) -> Result<Self::Srq>;
 
     /// Registers a process's memory.
     fn register_mr(

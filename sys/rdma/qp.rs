@@ -8,6 +8,7 @@
 //! reference-counted stand-in. All that it does with it is `ib_modify_qp`.
 
 use super::{
+    context::Owner,
     cq,
     device::data,
     memory::Pd,
@@ -21,7 +22,6 @@ use kernel::{
     prelude::*,
     rbtree::{Entry, RBTree, RBTreeNodeReservation},
     sync::{new_spinlock_irq, Arc, SpinLockIrq},
-    task::Pid,
 };
 
 #[derive(Clone, Copy)]
@@ -101,8 +101,7 @@ struct Shared<Q> {
     stand_in: core::cell::UnsafeCell<Qp<Q>>,
     qp: Arc<Q>,
     upcalls: Arc<Upcalls<c::ib_qp>>,
-    /// The process that created it.
-    owner: Option<Pid>,
+    owner: Option<Owner>,
     capacities: c::ib_qp_cap,
     signalling: c::ib_sig_type,
 }
@@ -120,10 +119,6 @@ unsafe fn shared<'a, Q>(raw: *mut c::ib_qp) -> &'a Shared<Q> {
     unsafe { &**Qp::<Q>::get(raw) }
 }
 
-fn current_process() -> Pid {
-    current!().group_leader().pid()
-}
-
 /// A device's QPs, by number.
 #[pin_data]
 pub(super) struct Numbers<T: Driver> {
@@ -136,17 +131,17 @@ impl<T: Driver> Numbers<T> {
         pin_init!(Self { tree <- new_spinlock_irq!(RBTree::new()) })
     }
 
-    /// The number comes from user space unchecked, so a process may name only its own QPs.
     fn find(&self, number: u32) -> Option<Arc<Shared<T::Qp>>> {
-        // SAFETY: It only looks at the current task.
-        let privileged = || unsafe { c::capable(c::CAP_NET_ADMIN as c_int) };
-        let tree = self.tree.lock();
-        let shared = tree.get(&number)?;
-        (shared.owner == Some(current_process()) || privileged()).then(|| shared.clone())
+        self.tree.lock().get(&number).cloned()
     }
 
+    /// The number comes from user space unchecked, so a process may name only its own QPs.
     pub(super) fn qp(&self, number: u32) -> Result<Arc<T::Qp>> {
-        Ok(self.find(number).ok_or(EINVAL)?.qp.clone())
+        // SAFETY: It only looks at the current task.
+        let privileged = || unsafe { c::capable(c::CAP_NET_ADMIN as c_int) };
+        let shared = self.find(number).ok_or(EINVAL)?;
+        let allowed = shared.owner.is_some_and(Owner::is_current) || privileged();
+        allowed.then(|| shared.qp.clone()).ok_or(EINVAL)
     }
 
     fn insert(&self, shared: Arc<Shared<T::Qp>>) -> Result {
@@ -207,7 +202,7 @@ unsafe extern "C" fn create_qp<T: Driver>(
             stand_in: Qp::new(MaybeUninit::uninit()).into(),
             qp: qp.clone(),
             upcalls: upcalls.clone(),
-            owner: (!udata.is_null()).then(current_process),
+            owner: Udata::new(device, udata).as_ref().map(Owner::of),
             capacities: init.cap,
             signalling: init.sq_sig_type,
         };

@@ -54,7 +54,7 @@ pub(crate) trait SrqOps: Send + Sync {
     fn modify(&self, depth: Option<u32>, limit: Option<u32>, user: Option<Udata<'_>>) -> Result;
 }
 
-type Srq<S> = Object<c::ib_srq, (Arc<Upcalls<c::ib_srq>>, Pin<KBox<S>>)>;
+type Srq<S> = Object<c::ib_srq, (Arc<Upcalls<c::ib_srq>>, S)>;
 
 /// # Safety
 ///

@@ -5,7 +5,12 @@
 use super::{device::base, Access, Udata};
 use crate::sys::c;
 use core::{marker::PhantomData, ptr::NonNull};
-use kernel::{device, error::from_err_ptr, prelude::*, sync::aref::ARef};
+use kernel::{
+    device,
+    error::{from_err_ptr, to_result},
+    prelude::*,
+    sync::aref::ARef,
+};
 
 /// A range of a process's memory, and the address by which work requests know its first byte.
 #[derive(Clone, Copy)]
@@ -89,6 +94,20 @@ impl Umem {
     /// A power of two.
     pub(crate) fn page_size(&self) -> u64 {
         self.page_size
+    }
+
+    /// Flips `bits` in the byte at `offset`, which nothing else should be writing.
+    pub(crate) fn flip(&self, offset: usize, bits: u8) -> Result {
+        if !self.is_writable() {
+            return Err(EPERM);
+        }
+        let (raw, mut byte) = (self.raw.as_ptr(), 0u8);
+        // SAFETY: The umem is valid, the core checks the offset, and there is room for one byte.
+        to_result(unsafe { c::ib_umem_copy_from((&raw mut byte).cast(), raw, offset, 1) })?;
+        byte ^= bits;
+        // SAFETY: The offset has just been checked, and the pages are pinned for writing.
+        unsafe { c::rnic_umem_copy_to(raw, offset, (&raw const byte).cast(), 1) };
+        Ok(())
     }
 
     /// The bus addresses of the pages.
