@@ -182,7 +182,7 @@ impl Keys {
             return Err(Status::INVALID_LENGTH);
         }
         self.afford(depth, freed)?;
-        if (u64::from(first) + length).div_ceil(size.into()) != depth.into() {
+        if (u64::from(first) + length).div_ceil(size.into()) != u64::from(depth) {
             return Err(Status::INVALID_LENGTH);
         }
         let mut pages = Pages {

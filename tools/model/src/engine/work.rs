@@ -131,7 +131,7 @@ impl Work {
             Status::INVALID_WQE
         } else if length > MAX_MESSAGE || (inline && length > qp.sq.shape.max_inline) {
             Status::TOTAL_LENGTH_TOO_BIG
-        } else if (!inline && list.bytes != length.into()) || length < request.byte_len() {
+        } else if (!inline && list.bytes != u64::from(length)) || length < request.byte_len() {
             Status::INVALID_LENGTH
         } else if kind == WrType::RDMA_READ_INV && list.count == 0 {
             Status::INVALID_SGL_LENGTH
