@@ -13,13 +13,14 @@ use pci::{copy_out, ConfigSpace};
 use rnic_wr::{
     limits::PAGE_SIZE,
     regs::{self, Health, InfoBlock, QueueInfo},
+    ring::Word,
     shape::{EVENTS, REPLIES, REQUESTS},
 };
-use std::{fs::File, io, os::fd::BorrowedFd, time::Instant};
+use std::{fs::File, io, mem, os::fd::BorrowedFd, time::Instant};
 use zerocopy::IntoBytes as _;
 
-/// Only so many failures are logged as warnings, since a guest can cause them at will.
-const LOUD_FAILURES: u32 = 8;
+/// Further warnings go to the debug log, since a guest can cause them at will.
+const MAX_WARNINGS: u32 = 8;
 
 /// An address space of the function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +33,7 @@ pub enum Space {
 impl Space {
     pub const fn size(self) -> usize {
         match self {
-            Self::Config => ConfigSpace::size(),
+            Self::Config => pci::SIZE,
             Self::Window => regs::WINDOW_SIZE,
             Self::Doorbells => regs::DOORBELL_SIZE,
         }
@@ -54,13 +55,18 @@ pub struct Device {
     pci: ConfigSpace,
     info: InfoBlock,
     health: Health,
-    /// The halves of the request ring's address, then of the reply ring's.
-    rings: [u32; 4],
+    /// The addresses of the request and reply rings.
+    rings: [u64; 2],
     adapter: Adapter,
-    failures: u32,
+    warnings: u32,
+    /// Whether [`check_sharing`](Self::check_sharing) has looked at this guest's memory.
+    sharing_checked: bool,
 }
 
 impl Device {
+    pub const NOT_SHARED: &str = "the guest's memory is not shared: start QEMU with \
+        `-object memory-backend-memfd,id=ram,size=SIZE,share=on -machine memory-backend=ram`";
+
     pub fn new(config: &Config) -> io::Result<Self> {
         let adapter = Adapter::new(config)?;
         let mut mac = [0; 8];
@@ -84,9 +90,10 @@ impl Device {
             pci: ConfigSpace::new(),
             info,
             health: Health::RESET,
-            rings: [0; 4],
+            rings: [0; 2],
             adapter,
-            failures: 0,
+            warnings: 0,
+            sharing_checked: false,
         })
     }
 
@@ -100,27 +107,24 @@ impl Device {
         writable: bool,
     ) -> io::Result<()> {
         let dma = &mut self.adapter.engine.dma;
-        dma.map(start, size, file, offset, writable)
+        let mapped = dma.map(start, size, file, offset, writable);
+        mapped.inspect_err(|why| self.warn(&format!("cannot map memory at {start:#x}: {why}")))
     }
 
-    /// Drops every mapping that the range touches.
+    /// Drops every range that this one touches.
     pub fn unmap(&mut self, start: u64, size: u64) {
         self.adapter.engine.dma.unmap(start, size);
     }
 
     pub fn unmap_all(&mut self) {
         self.unmap(0, u64::MAX);
-    }
-
-    /// Whether any memory is mapped.
-    pub fn has_memory(&self) -> bool {
-        !self.adapter.engine.dma.is_empty()
+        (self.warnings, self.sharing_checked) = (0, false);
     }
 
     /// A reset from the bus, which clears configuration space too.
     pub fn reset(&mut self) {
         self.pci = ConfigSpace::new();
-        self.rings = [0; 4];
+        self.rings = [0; 2];
         self.stop(Health::RESET);
     }
 
@@ -136,8 +140,8 @@ impl Device {
             (Space::Window, ..regs::RESET) => copy_out(self.info.as_bytes(), offset, data),
             (Space::Window, regs::BUFFERS..) => self.adapter.service.read(offset, data),
             (Space::Window, _) => {
-                let [a, b, c, d] = self.rings;
-                let registers = [0, self.health.get(), a, b, c, d].map(u32::to_le);
+                let health = u64::from(self.health.get()) << 32;
+                let registers = [health, self.rings[0], self.rings[1]].map(u64::to_le);
                 copy_out(registers.as_bytes(), offset - regs::RESET, data);
             }
             (Space::Doorbells, _) => {}
@@ -170,6 +174,7 @@ impl Device {
             }
             (Space::Doorbells, ..regs::DOORBELL_SIZE) if offset % PAGE_SIZE == 0 => {
                 if let (Health::RUNNING, Some(word)) = (self.health, words.next()) {
+                    self.check_sharing();
                     self.adapter.doorbell((offset / PAGE_SIZE) as u32, word);
                 }
             }
@@ -180,11 +185,14 @@ impl Device {
     fn write_register(&mut self, offset: usize, value: u32) {
         match (offset, value) {
             (regs::RESET, 1) => {
+                self.check_sharing();
                 self.adapter.send_late_reply();
                 self.stop(Health::RESET);
             }
             (regs::REQUEST_RING..regs::START, _) => {
-                self.rings[(offset - regs::REQUEST_RING) / 4] = value;
+                let (ring, shift) = ((offset - regs::REQUEST_RING) / 8, offset % 8 * 8);
+                self.rings[ring] &= !(0xffff_ffff << shift);
+                self.rings[ring] |= u64::from(value) << shift;
             }
             (regs::START, 1) if self.health == Health::RESET => self.start(),
             _ => {}
@@ -195,10 +203,20 @@ impl Device {
         if !self.pci.bus_master() {
             return self.fail("it was started without bus mastering");
         }
-        let [a, b, c, d] = self.rings.map(u64::from);
-        match self.adapter.start(a | (b << 32), c | (d << 32)) {
+        match self.adapter.start(self.rings[0], self.rings[1]) {
             Ok(()) => self.health = Health::RUNNING,
             Err(_) => self.fail("its request or reply ring is not in guest memory"),
+        }
+    }
+
+    /// With `share=off` QEMU passes a file, but the guest writes to a private copy of it. The sign
+    /// is an empty request ring at the first doorbell or reset. That is no proof, so it only warns.
+    fn check_sharing(&mut self) {
+        if self.health == Health::RUNNING && !mem::replace(&mut self.sharing_checked, true) {
+            let producer = self.rings[0].wrapping_add(Word::Producer as u64);
+            if self.adapter.engine.dma.load(producer) == Ok(0) {
+                self.warn(&format!("no request came; probably {}", Self::NOT_SHARED));
+            }
         }
     }
 
@@ -208,13 +226,16 @@ impl Device {
     }
 
     fn fail(&mut self, why: &str) {
-        self.failures = self.failures.saturating_add(1);
-        if self.failures <= LOUD_FAILURES {
-            tracing::warn!("the adapter has stopped until it is reset: {why}");
-        } else {
-            tracing::debug!("the adapter has stopped until it is reset: {why}");
-        }
+        self.warn(&format!("the adapter has stopped until it is reset: {why}"));
         self.stop(Health::FAILED);
+    }
+
+    fn warn(&mut self, message: &str) {
+        self.warnings = self.warnings.saturating_add(1);
+        match self.warnings {
+            ..=MAX_WARNINGS => tracing::warn!("{message}"),
+            _ => tracing::debug!("{message}"),
+        }
     }
 
     pub fn health(&self) -> Health {

@@ -5,7 +5,7 @@
 use rnic_wr::regs;
 
 /// The size of configuration space.
-const SIZE: usize = 4096;
+pub const SIZE: usize = 4096;
 
 const COMMAND: usize = 0x04;
 const BUS_MASTER: u8 = 0x04;
@@ -61,10 +61,6 @@ impl ConfigSpace {
         let offset = 0x10 + 4 * index as usize;
         self.define(offset, 0x4, !(size as u32 - 1));
         self.define(offset + 4, 0, !0);
-    }
-
-    pub const fn size() -> usize {
-        SIZE
     }
 
     pub fn bus_master(&self) -> bool {

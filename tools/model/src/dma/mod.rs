@@ -125,10 +125,6 @@ impl Dma {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.ranges.is_empty()
-    }
-
     /// The range that holds `address`, or else the next one.
     fn range_from(&self, address: u64) -> Option<&Range> {
         self.ranges.range(address..).next().map(|(_, range)| range)

@@ -3,6 +3,7 @@
 //! The control socket.
 
 use super::machine::Machine;
+use nix::sys::signal::{raise, Signal};
 use rnic_model::control::Command;
 use std::{
     io::{self, BufRead as _, BufReader, Read as _, Write as _},
@@ -19,7 +20,7 @@ pub fn serve(listener: &UnixListener, machine: &Arc<Machine>) -> io::Result<()> 
     let mut clients: Vec<thread::JoinHandle<_>> = Vec::new();
     loop {
         let Ok((mut stream, _)) = listener.accept() else {
-            // Most likely the guest's connections have taken every descriptor.
+            // Out of descriptors or memory, and no event says when that is over.
             thread::sleep(std::time::Duration::from_millis(100));
             continue;
         };
@@ -29,11 +30,11 @@ pub fn serve(listener: &UnixListener, machine: &Arc<Machine>) -> io::Result<()> 
             continue;
         }
         let machine = machine.clone();
-        clients.extend(thread::Builder::new().spawn(move || converse(&stream, &machine)));
+        clients.extend(thread::Builder::new().spawn(move || serve_client(&stream, &machine)));
     }
 }
 
-fn converse(mut stream: &UnixStream, machine: &Machine) -> io::Result<()> {
+fn serve_client(mut stream: &UnixStream, machine: &Machine) -> io::Result<()> {
     let mut reader = BufReader::new(stream);
     loop {
         let mut bytes = Vec::new();
@@ -54,12 +55,11 @@ fn converse(mut stream: &UnixStream, machine: &Machine) -> io::Result<()> {
             line.parse()
         };
         if command == Ok(Command::Kill) {
-            eprintln!("rnic-model: killed on request");
+            let _ = writeln!(io::stderr(), "rnic-model: killed on request");
             let _ = stream.write_all(format!("{tag}ok\n").as_bytes());
-            // SAFETY: This only ends the process.
-            unsafe { libc::raise(libc::SIGKILL) };
+            raise(Signal::SIGKILL)?;
         }
-        let answer = match command.and_then(|own| machine.with(|inner| inner.device.control(own))) {
+        let answer = match command.and_then(|own| machine.with(|state| state.device.control(own))) {
             Ok(text) => format!("{text}{tag}ok\n"),
             Err(why) => format!("{tag}error: {why}\n"),
         };

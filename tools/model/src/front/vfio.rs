@@ -1,16 +1,207 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The device as vfio-user sees it.
+//! The device as a vfio-user server. QEMU's manual specifies the messages.
 
-use super::{machine::Machine, Exit};
-use rnic_model::Space;
-use rnic_wr::regs::{self, Health};
-use std::{fs::File, io, os::unix::net::UnixListener};
+use super::{
+    keeper::Keeper,
+    machine::{Machine, State},
+    message::{self, Reply, MAX_DATA},
+};
+use nix::errno::Errno;
+use rnic_model::{Device, Space};
+use rnic_wr::regs;
+use std::{
+    fs::File,
+    io::{self, Read},
+    net::Shutdown,
+    os::unix::net::{UnixListener, UnixStream},
+    time::Instant,
+};
 use vfio_bindings::bindings::vfio::*;
-use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
+use zerocopy::{FromBytes, IntoBytes as _};
 
-const NOT_SHARED: &str = "the guest's memory is not shared: start QEMU with \
-    `-object memory-backend-memfd,id=ram,size=SIZE,share=on -machine memory-backend=ram`";
+const VERSION: u16 = 1;
+const DMA_MAP: u16 = 2;
+const DMA_UNMAP: u16 = 3;
+const GET_INFO: u16 = 4;
+const GET_REGION_INFO: u16 = 5;
+const GET_IRQ_INFO: u16 = 7;
+const SET_IRQS: u16 = 8;
+const REGION_READ: u16 = 9;
+const REGION_WRITE: u16 = 10;
+const RESET: u16 = 13;
+
+type Files<'a> = std::vec::Drain<'a, File>;
+
+/// Serves one QEMU after another.
+pub fn serve(listener: &UnixListener, machine: &Machine, keeper: &Keeper) -> io::Result<()> {
+    loop {
+        let (stream, _) = listener.accept()?;
+        if let Err(error) = keeper.hold(&stream) {
+            tracing::warn!("rnic-hangup is lost, so the model's end may abort QEMU: {error}");
+        }
+        match Session::default().run(&stream, machine) {
+            Ok(()) => return Err(io::Error::other(Device::NOT_SHARED)),
+            Err(error) => tracing::info!("QEMU has gone: {error}"),
+        }
+        // The keeper's copy would keep it open.
+        let _ = stream.shutdown(Shutdown::Both);
+        machine.with(|state| {
+            state.device.reset();
+            state.device.unmap_all();
+            state.vectors.fill_with(|| None);
+        });
+    }
+}
+
+#[derive(Default)]
+struct Session {
+    /// QEMU has passed a file of guest memory.
+    shared: bool,
+    /// QEMU has announced the guest's RAM, or the guest has started the adapter.
+    needs_ram: bool,
+    doorbells_wait: bool,
+}
+
+impl Session {
+    /// Returns `Ok` only once it is clear that QEMU will share no memory.
+    ///
+    /// QEMU does not wait for its register writes, and queues those that the socket cannot take.
+    /// To outrun it, this reads all that has arrived at once, and batches the doorbells in it.
+    fn run(&mut self, stream: &UnixStream, machine: &Machine) -> io::Result<()> {
+        let (mut buffer, mut body) = (vec![0; 64 << 10], Vec::new());
+        let mut next_step = Instant::now();
+        while self.shared || !self.needs_ram {
+            let (count @ 1.., mut files) = message::receive(stream, &mut buffer)? else {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            };
+            let mut batch = &buffer[..count];
+            while !batch.is_empty() {
+                // The last message may not have arrived whole.
+                let header = message::read(Read::chain(&mut batch, stream), &mut body)?;
+                let files = files.drain(..if batch.is_empty() { files.len() } else { 0 });
+                let reply = self.execute(machine, header.command, &body, files);
+                message::answer(stream, header, reply)?;
+            }
+            if std::mem::take(&mut self.doorbells_wait) {
+                machine.flush_doorbells(&mut next_step);
+            }
+        }
+        Ok(())
+    }
+
+    fn execute(&mut self, machine: &Machine, command: u16, body: &[u8], mut files: Files) -> Reply {
+        match command {
+            // Version 0.0, with the default of every capability.
+            VERSION => Ok(b"\0\0\0\0{\"capabilities\":{}}\0".into()),
+            GET_INFO | GET_REGION_INFO | GET_IRQ_INFO => describe(command, body),
+            REGION_READ | REGION_WRITE => self.access(machine, command, body),
+            DMA_MAP => machine.with(|state| self.map(state, body, files.next())),
+            DMA_UNMAP => machine.with(|state| unmap(state, body)),
+            SET_IRQS => machine.with(|state| set_irqs(state, body, files)),
+            RESET => {
+                machine.with(|state| state.device.reset());
+                Ok(Vec::new())
+            }
+            _ => Err(Errno::ENOTSUP),
+        }
+    }
+
+    fn access(&mut self, machine: &Machine, command: u16, request: &[u8]) -> Reply {
+        let mut data = request;
+        let (offset, [region, count]) = (take(&mut data)?, take::<[u32; 2]>(&mut data)?);
+        let space = space(region).filter(|_| count as usize <= MAX_DATA);
+        let space = space.ok_or(Errno::EINVAL)?;
+        let is_register = |register| (space, offset) == (Space::Window, register as u64);
+        let mut reply = request[..16].to_vec();
+        if command == REGION_READ {
+            reply.resize(16 + count as usize, 0);
+            machine.with(|state| {
+                // The driver times commands in these reads, so each stands for a step, however
+                // little CPU time the engine's thread gets.
+                if is_register(regs::HEALTH) {
+                    state.step();
+                }
+                state.device.read(space, offset, &mut reply[16..]);
+            });
+        } else if let (Space::Doorbells, Some(word)) = (space, data.first_chunk()) {
+            machine.queue_doorbell(offset, *word);
+            self.doorbells_wait = true;
+        } else {
+            machine.with(|state| state.device.write(space, offset, data));
+            self.needs_ram |= is_register(regs::START);
+        }
+        Ok(reply)
+    }
+
+    fn map(&mut self, state: &mut State, mut body: &[u8], file: Option<File>) -> Reply {
+        let [_, flags] = take::<[u32; 2]>(&mut body)?;
+        let [offset, start, size] = take::<[u64; 3]>(&mut body)?;
+        let writable = flags & VFIO_DMA_MAP_FLAG_WRITE != 0;
+        tracing::debug!(writable, file = file.is_some(), "map {start:#x}+{size:#x}");
+        // ROMs and other devices' memory come without a file, but only RAM starts at 0.
+        self.needs_ram |= start == 0 && writable;
+        if let Some(file) = file {
+            self.shared = true;
+            let mapped = state.device.map(start, size, &file, offset, writable);
+            mapped.or(Err(Errno::EINVAL))?;
+        }
+        Ok(Vec::new())
+    }
+}
+
+fn unmap(state: &mut State, request: &[u8]) -> Reply {
+    let [_, start, size] = take::<[u64; 3]>(&mut { request })?;
+    tracing::debug!("unmap {start:#x}+{size:#x}");
+    // Clients disagree on the flag for "all", but not on its size of zero.
+    match size {
+        0 => state.device.unmap_all(),
+        _ => state.device.unmap(start, size),
+    }
+    Ok(request.into())
+}
+
+fn set_irqs(state: &mut State, mut body: &[u8], mut files: Files) -> Reply {
+    let [_, flags, index, start, count] = take::<[u32; 5]>(&mut body)?;
+    // QEMU does the masking itself.
+    if index == VFIO_PCI_MSIX_IRQ_INDEX && flags & VFIO_IRQ_SET_ACTION_TRIGGER != 0 {
+        if count == 0 {
+            state.vectors.fill_with(|| None);
+        } else if flags & VFIO_IRQ_SET_DATA_EVENTFD != 0 {
+            let vectors = state.vectors.iter_mut().skip(start as usize);
+            (vectors.take(count as usize)).for_each(|vector| *vector = files.next());
+        }
+    }
+    Ok(Vec::new())
+}
+
+/// Describes the device, a region or a kind of interrupt, in the structures of `linux/vfio.h`.
+fn describe(command: u16, mut body: &[u8]) -> Reply {
+    let [_, _, index] = take::<[u32; 3]>(&mut body)?;
+    if command == GET_REGION_INFO {
+        let size = space(index).map_or(0, Space::size) as u64;
+        let access = VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE;
+        let words = [32, if size > 0 { access } else { 0 }, index, 0];
+        return Ok([words.as_bytes(), [size, 0].as_bytes()].concat());
+    }
+    let flags = VFIO_DEVICE_FLAGS_PCI | VFIO_DEVICE_FLAGS_RESET;
+    let irqs = |count| [16, VFIO_IRQ_INFO_EVENTFD, index, count];
+    let words = match (command, index) {
+        (GET_INFO, _) => [16, flags, VFIO_PCI_NUM_REGIONS, VFIO_PCI_NUM_IRQS],
+        (_, VFIO_PCI_MSIX_IRQ_INDEX) => irqs(regs::MSIX_VECTORS as u32),
+        // It is never raised, but QEMU warns of a PCI Express device without it.
+        (_, VFIO_PCI_ERR_IRQ_INDEX) => irqs(1),
+        _ => irqs(0),
+    };
+    Ok(words.as_bytes().into())
+}
+
+/// Splits a field off the front of a message's body.
+fn take<T: FromBytes>(body: &mut &[u8]) -> nix::Result<T> {
+    let field;
+    (field, *body) = T::read_from_prefix(body).or(Err(Errno::EINVAL))?;
+    Ok(field)
+}
 
 fn space(region: u32) -> Option<Space> {
     match region {
@@ -18,160 +209,5 @@ fn space(region: u32) -> Option<Space> {
         regs::DOORBELL_BAR => Some(Space::Doorbells),
         VFIO_PCI_CONFIG_REGION_INDEX => Some(Space::Config),
         _ => None,
-    }
-}
-
-fn region(index: u32) -> ServerRegion {
-    let size = space(index).map_or(0, Space::size) as u64;
-    ServerRegion {
-        region_info: vfio_region_info {
-            argsz: size_of::<vfio_region_info>() as u32,
-            flags: u32::from(size > 0) * (VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE),
-            index,
-            size,
-            ..Default::default()
-        },
-        sparse_areas: Vec::new(),
-        mmap_fd: None,
-    }
-}
-
-fn interrupts(index: u32) -> IrqInfo {
-    IrqInfo {
-        index,
-        flags: VFIO_IRQ_INFO_EVENTFD,
-        count: match index {
-            VFIO_PCI_MSIX_IRQ_INDEX => regs::MSIX_VECTORS as u32,
-            // It is never raised, but QEMU warns of a PCI Express device without it.
-            VFIO_PCI_ERR_IRQ_INDEX => 1,
-            _ => 0,
-        },
-    }
-}
-
-/// Serves one QEMU after another.
-pub fn serve(listener: UnixListener, machine: &Machine, exit: Exit) -> io::Result<()> {
-    let interrupts = (0..VFIO_PCI_NUM_IRQS).map(interrupts).collect();
-    let regions = (0..VFIO_PCI_NUM_REGIONS).map(region).collect();
-    let server = Server::from_owned_fd(listener.into(), true, interrupts, regions);
-    let mut backend = Backend { machine, exit };
-    loop {
-        match server.run(&mut backend) {
-            Ok(()) => tracing::info!("QEMU has gone"),
-            Err(vfio_user::Error::SocketAccept(error)) => return Err(error),
-            Err(error) => tracing::info!("QEMU has gone: {error}"),
-        }
-        machine.with(|inner| {
-            inner.device.reset();
-            inner.device.unmap_all();
-            inner.vectors.fill_with(|| None);
-        });
-    }
-}
-
-/// The server reports a backend's error to QEMU as success, so what matters ends the process.
-struct Backend<'a> {
-    machine: &'a Machine,
-    exit: Exit,
-}
-
-impl Backend<'_> {
-    fn give_up(&self, why: String) {
-        let _ = self.exit.send(Err(io::Error::other(why)));
-    }
-}
-
-impl ServerBackend for Backend<'_> {
-    fn region_read(&mut self, region: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
-        if let Some(space) = space(region) {
-            (self.machine).with(|inner| inner.device.read(space, offset, data));
-        }
-        Ok(())
-    }
-
-    fn region_write(&mut self, region: u32, offset: u64, data: &[u8]) -> io::Result<()> {
-        let Some(space) = space(region) else {
-            return Ok(());
-        };
-        let unshared = self.machine.with(|inner| {
-            inner.device.write(space, offset, data);
-            // This thread is running already, and the engine's would first have to be woken.
-            if space == Space::Doorbells {
-                inner.step();
-            }
-            inner.device.health() == Health::FAILED && !inner.device.has_memory()
-        });
-        if unshared && (space, offset) == (Space::Window, regs::START as u64) {
-            self.give_up(NOT_SHARED.into());
-        }
-        Ok(())
-    }
-
-    fn dma_map(
-        &mut self,
-        flags: DmaMapFlags,
-        offset: u64,
-        start: u64,
-        size: u64,
-        file: Option<File>,
-    ) -> io::Result<()> {
-        let writable = flags.contains(DmaMapFlags::WRITE);
-        tracing::debug!(
-            writable,
-            shared = file.is_some(),
-            "map {start:#x}+{size:#x}"
-        );
-        match file {
-            Some(file) => {
-                let mapped = (self.machine)
-                    .with(|inner| inner.device.map(start, size, &file, offset, writable));
-                if let Err(error) = mapped {
-                    self.give_up(format!("cannot map guest memory at {start:#x}: {error}"));
-                }
-            }
-            // ROMs and other devices' memory come without a file too, but only RAM starts at 0.
-            None if start == 0 && writable => self.give_up(NOT_SHARED.into()),
-            None => {}
-        }
-        Ok(())
-    }
-
-    fn dma_unmap(&mut self, flags: DmaUnmapFlags, start: u64, size: u64) -> io::Result<()> {
-        tracing::debug!(?flags, "unmap {start:#x}+{size:#x}");
-        // QEMU and the server disagree on the flag for "all", but not on its size of zero.
-        self.machine.with(|inner| match size {
-            0 => inner.device.unmap_all(),
-            _ => inner.device.unmap(start, size),
-        });
-        Ok(())
-    }
-
-    fn reset(&mut self) -> io::Result<()> {
-        self.machine.with(|inner| inner.device.reset());
-        Ok(())
-    }
-
-    fn set_irqs(
-        &mut self,
-        index: u32,
-        flags: u32,
-        start: u32,
-        count: u32,
-        files: Vec<File>,
-    ) -> io::Result<()> {
-        // QEMU does the masking itself.
-        if index != VFIO_PCI_MSIX_IRQ_INDEX || flags & VFIO_IRQ_SET_ACTION_TRIGGER == 0 {
-            return Ok(());
-        }
-        let mut files = files.into_iter();
-        self.machine.with(|inner| {
-            if count == 0 {
-                inner.vectors.fill_with(|| None);
-            } else if flags & VFIO_IRQ_SET_DATA_EVENTFD != 0 {
-                let vectors = inner.vectors.iter_mut().skip(start as usize);
-                (vectors.take(count as usize)).for_each(|vector| *vector = files.next());
-            }
-        });
-        Ok(())
     }
 }
