@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! The buffer memory at the end of the window. Offsets count from the window's start.
+//! The first [`MAX_IMAGE`] bytes belong to FLASH_INIT and FLASH, and the rest to BUF_ALLOC.
 
 use rnic_wr::{
     flash::MAX_IMAGE,
@@ -8,9 +9,6 @@ use rnic_wr::{
     status::Status,
 };
 use std::{collections::BTreeMap, ops::Range};
-
-/// The buffer of FLASH_INIT and FLASH. BUF_ALLOC has the rest.
-pub const STAGING: Range<usize> = BUFFERS..BUFFERS + MAX_IMAGE;
 
 /// The host writes whole words, so offsets and sizes are multiples of this.
 const WORD: usize = 4;
@@ -42,12 +40,6 @@ impl Buffers {
         self.memory.get_mut(start..)?.get_mut(..length)
     }
 
-    pub fn clear(&mut self, buffer: Range<usize>) {
-        if let Some(memory) = self.get_mut(buffer.start, buffer.len()) {
-            memory.fill(0);
-        }
-    }
-
     pub fn in_use(&self) -> bool {
         !self.sizes.is_empty()
     }
@@ -55,7 +47,7 @@ impl Buffers {
     /// Takes the first gap that holds `size` bytes, and clears it.
     pub fn allocate(&mut self, size: usize) -> Option<Range<usize>> {
         let size = size.checked_next_multiple_of(WORD)?;
-        let mut start = STAGING.end;
+        let mut start = BUFFERS + MAX_IMAGE;
         for (&offset, &taken) in &self.sizes {
             if offset - start >= size {
                 break;
@@ -77,22 +69,17 @@ impl Buffers {
 
     /// The first `length` bytes of the buffer that was allocated at `offset`.
     pub fn allocated(&self, offset: usize, length: usize) -> Result<&[u8], Status> {
-        self.start_of(offset..offset + self.size_at(offset)?, length)
+        self.start_of(offset, self.size_at(offset)?, length)
     }
 
-    /// The first `length` bytes of the staging buffer.
-    pub fn staged(&self, length: usize) -> Result<&[u8], Status> {
-        self.start_of(STAGING, length)
+    /// The first `length` bytes of the buffer of `size` at `offset`.
+    pub fn start_of(&self, offset: usize, size: usize, length: usize) -> Result<&[u8], Status> {
+        let bytes = self.get(offset, length).filter(|_| length <= size);
+        bytes.ok_or(Status::INVALID_BUFFER_SIZE)
     }
 
     fn size_at(&self, offset: usize) -> Result<usize, Status> {
         let size = self.sizes.get(&offset);
         size.copied().ok_or(Status::INVALID_ADDRESS)
-    }
-
-    fn start_of(&self, buffer: Range<usize>, length: usize) -> Result<&[u8], Status> {
-        self.get(buffer.start, buffer.len())
-            .and_then(|bytes| bytes.get(..length))
-            .ok_or(Status::INVALID_BUFFER_SIZE)
     }
 }

@@ -18,57 +18,13 @@ use std::{
     os::unix::fs::PermissionsExt as _,
     path::{Path, PathBuf},
 };
-use tempfile::NamedTempFile;
 
 const MAGIC: &[u8] = b"RNICFLSH";
 const VERSION: u32 = 1;
 const MAX_FILE: usize = MAGIC.len() + 4 + ImageType::NAMED.len() * MAX_IMAGE + 4;
+const REMEDY: &str = "to start with a blank flash, name a file that does not exist";
 
 type Sections = BTreeMap<ImageType, Image>;
-
-/// Why a file cannot serve as the flash.
-#[derive(Debug)]
-pub struct FlashError {
-    path: PathBuf,
-    cause: Cause,
-}
-
-#[derive(Debug)]
-enum Cause {
-    Io(io::Error),
-    Foreign,
-    Newer(u32),
-    Damaged,
-}
-
-impl From<io::Error> for Cause {
-    fn from(error: io::Error) -> Self {
-        Self::Io(error)
-    }
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const REMEDY: &str = "to start with a blank flash, name a file that does not exist";
-        match self {
-            Self::Io(error) => error.fmt(f),
-            Self::Foreign => write!(f, "not an rnic flash file; {REMEDY}"),
-            Self::Newer(version) => write!(
-                f,
-                "format version {version} needs a newer rnic-model; this one reads version {VERSION}"
-            ),
-            Self::Damaged => write!(f, "damaged; {REMEDY}"),
-        }
-    }
-}
-
-impl fmt::Display for FlashError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "flash file {}: {}", self.path.display(), self.cause)
-    }
-}
-
-impl std::error::Error for FlashError {}
 
 /// The flash: a file that is created by the first write, and replaced whole by each.
 #[derive(Clone, Debug)]
@@ -80,16 +36,12 @@ pub struct FlashFile {
 
 impl FlashFile {
     /// Reads and checks the file, if there is one. Its directory must exist.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self, FlashError> {
-        let open = |path| {
-            let path = resolve(path)?;
-            let sections = load(&path)?;
-            Ok(Self { path, sections })
-        };
-        open(path.as_ref()).map_err(|cause| FlashError {
-            path: path.as_ref().into(),
-            cause,
-        })
+    pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
+        let name = path.as_ref().display();
+        let explain = |error| io::Error::other(format!("flash file {name}: {error}"));
+        let path = resolve(path.as_ref()).map_err(explain)?;
+        let sections = load(&path).map_err(explain)?;
+        Ok(Self { path, sections })
     }
 
     /// The payload of the image of this type.
@@ -108,10 +60,15 @@ impl FlashFile {
         sections.insert(image.kind(), image);
 
         let directory = directory_of(&self.path);
-        write_new(directory, &encode(&sections), permissions)
-            .map_err(|e| self.refuse(FlashStatus::PSLBS, e))?
-            .persist(&self.path)
-            .map_err(|e| self.refuse(FlashStatus::ECLBS, e))?;
+        let (mut file, name) = create(directory).map_err(|e| self.refuse(FlashStatus::PSLBS, e))?;
+        let written = write(&mut file, &encode(&sections), permissions);
+        let stored = written
+            .map_err(|e| self.refuse(FlashStatus::PSLBS, e))
+            .and_then(|()| {
+                fs::rename(&name, &self.path).map_err(|e| self.refuse(FlashStatus::ECLBS, e))
+            });
+        // The model may not remove files, so each failed one replaces the one before.
+        stored.inspect_err(|_| drop(fs::rename(&name, directory.join(".rnic-flash-failed"))))?;
         self.sections = sections;
         if let Err(error) = File::open(directory).and_then(|d| d.sync_all()) {
             let path = self.path.display();
@@ -138,12 +95,20 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
     }
 }
 
-fn load(path: &Path) -> Result<Sections, Cause> {
+fn foreign() -> io::Error {
+    io::Error::other(format!("not an rnic flash file; {REMEDY}"))
+}
+
+fn damaged() -> io::Error {
+    io::Error::other(format!("damaged; {REMEDY}"))
+}
+
+fn load(path: &Path) -> io::Result<Sections> {
     match fs::metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Sections::new()),
-        Err(error) => return Err(error.into()),
+        Err(error) => return Err(error),
         // Opening a pipe would block.
-        Ok(metadata) if !metadata.is_file() => return Err(Cause::Foreign),
+        Ok(metadata) if !metadata.is_file() => return Err(foreign()),
         Ok(_) => {}
     }
     let mut bytes = Vec::new();
@@ -152,24 +117,28 @@ fn load(path: &Path) -> Result<Sections, Cause> {
     decode(&bytes)
 }
 
-fn decode(bytes: &[u8]) -> Result<Sections, Cause> {
-    let rest = bytes.strip_prefix(MAGIC).ok_or(Cause::Foreign)?;
-    let (version, rest) = rest.split_first_chunk().ok_or(Cause::Damaged)?;
+fn decode(bytes: &[u8]) -> io::Result<Sections> {
+    let rest = bytes.strip_prefix(MAGIC).ok_or_else(foreign)?;
+    let (version, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
     match u32::from_be_bytes(*version) {
-        0 => return Err(Cause::Damaged),
+        0 => return Err(damaged()),
         VERSION => {}
-        newer => return Err(Cause::Newer(newer)),
+        newer => {
+            let ours = format!("this one reads version {VERSION}");
+            let why = format!("format version {newer} needs a newer rnic-model; {ours}");
+            return Err(io::Error::other(why));
+        }
     }
-    let (mut images, sum) = rest.split_last_chunk().ok_or(Cause::Damaged)?;
+    let (mut images, sum) = rest.split_last_chunk().ok_or_else(damaged)?;
     if u32::from_be_bytes(*sum) != checksum(&bytes[..bytes.len() - sum.len()]) {
-        return Err(Cause::Damaged);
+        return Err(damaged());
     }
     let mut sections = Sections::new();
     while !images.is_empty() {
-        let image = Image::parse(images).map_err(|_| Cause::Damaged)?;
+        let image = Image::parse(images).map_err(|_| damaged())?;
         images = &images[image.bytes().len()..];
         if sections.insert(image.kind(), image).is_some() {
-            return Err(Cause::Damaged);
+            return Err(damaged());
         }
     }
     Ok(sections)
@@ -182,20 +151,15 @@ fn encode(sections: &Sections) -> Vec<u8> {
     bytes
 }
 
-/// Makes `bytes` durable in a file that is removed unless it is given a name.
-fn write_new(
-    directory: &Path,
-    bytes: &[u8],
-    permissions: Option<Permissions>,
-) -> io::Result<NamedTempFile> {
-    let mut file = tempfile::Builder::new()
-        .prefix(".rnic-flash-")
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(directory)?;
-    if let Some(permissions) = permissions {
-        file.as_file().set_permissions(permissions)?;
-    }
+fn create(directory: &Path) -> io::Result<(File, PathBuf)> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".rnic-flash-");
+    builder.permissions(Permissions::from_mode(0o666));
+    Ok(builder.tempfile_in(directory)?.keep()?)
+}
+
+fn write(file: &mut File, bytes: &[u8], permissions: Option<Permissions>) -> io::Result<()> {
+    permissions.map_or(Ok(()), |old| file.set_permissions(old))?;
     file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    Ok(file)
+    file.sync_all()
 }

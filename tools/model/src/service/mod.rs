@@ -6,17 +6,17 @@ mod buffers;
 mod file;
 mod image;
 
-pub use file::{FlashError, FlashFile};
+pub use file::FlashFile;
 
-use buffers::{Buffers, STAGING};
+use buffers::Buffers;
 use image::Image;
 use rnic_wr::{
     cmd::{
         BufAlloc, BufAllocReply, BufFree, Flash, FlashInit, FlashInitReply, FlashReply, FlashWrite,
     },
     codes::{FlashStatus, ImageType},
-    flash::MAX_SERIAL,
-    regs::Features,
+    flash::{MAX_IMAGE, MAX_SERIAL},
+    regs::{Features, BUFFERS},
     status::Status,
     Header,
 };
@@ -30,10 +30,8 @@ pub struct Service {
 
 impl Service {
     pub fn new(flash: Option<FlashFile>) -> Self {
-        Self {
-            buffers: Buffers::default(),
-            flash,
-        }
+        let buffers = Buffers::default();
+        Self { buffers, flash }
     }
 
     pub fn features(&self) -> Features {
@@ -94,16 +92,17 @@ impl Service {
     }
 
     pub fn flash_init(&mut self, _: &FlashInit) -> Result<FlashInitReply, Status> {
-        self.buffers.clear(STAGING);
+        self.write(BUFFERS, &[0; MAX_IMAGE]);
         Ok(FlashInitReply {
             header: Header::default(),
-            adapter_flash_buf_offset: (STAGING.start as u32).into(),
-            adapter_flash_len: (STAGING.len() as u32).into(),
+            adapter_flash_buf_offset: (BUFFERS as u32).into(),
+            adapter_flash_len: (MAX_IMAGE as u32).into(),
         })
     }
 
     pub fn flash(&mut self, request: &Flash) -> Result<FlashReply, Status> {
-        let image = Image::parse(self.buffers.staged(request.len.get() as usize)?);
+        let length = request.len.get() as usize;
+        let image = Image::parse(self.buffers.start_of(BUFFERS, MAX_IMAGE, length)?);
         Ok(self.store(image))
     }
 
