@@ -18,7 +18,10 @@ pub enum Command {
     /// List the faults that are in force or armed
     Faults,
     /// Take the adapter's link down, which drops every connection, or bring it back
-    Link { state: LinkState },
+    Link {
+        #[arg(ignore_case = true)]
+        state: LinkState,
+    },
     /// Reset the connection of one QP
     ResetConnection { qp: u32 },
     /// Hold each work request of a send queue for this long before it starts; 0 ends it
@@ -79,23 +82,36 @@ pub struct Nth {
     pub verb: Option<Verb>,
 }
 
-fn code<T: Copy>(text: &str, named: &[(T, &str)], new: fn(u8) -> T) -> Option<T> {
+/// Takes one of the `named` codes, in any letter case, or a number.
+fn code<T: Copy>(text: &str, named: &[(T, &str)], new: fn(u8) -> T) -> Result<T, String> {
     let found = named.iter().find(|own| own.1.eq_ignore_ascii_case(text));
-    let number = match text.strip_prefix("0x") {
+    let number = match text.to_ascii_lowercase().strip_prefix("0x") {
         Some(digits) => u8::from_str_radix(digits, 16),
         None => text.parse(),
     };
-    found.map(|own| own.0).or(number.ok().map(new))
+    found
+        .map(|own| own.0)
+        .or(number.ok().map(new))
+        .ok_or_else(|| {
+            let names: Vec<_> = named.iter().map(|own| own.1).collect();
+            format!(
+                "expected a number up to 255, or one of {}",
+                names.join(", ")
+            )
+        })
 }
 
-fn failure(text: &str) -> Result<Status, &'static str> {
-    code(text, Status::NAMED, Status::new)
-        .filter(|status| *status != Status::OK)
-        .ok_or("expected the name of a failure status, or a number from 1 to 255")
+fn failure(text: &str) -> Result<Status, String> {
+    let mut failures = Status::NAMED.to_vec();
+    failures.retain(|(status, _)| *status != Status::OK);
+    match code(text, &failures, Status::new) {
+        Ok(Status::OK) => Err("not a failure status".into()),
+        outcome => outcome.map_err(|expected| format!("not a failure status; {expected}")),
+    }
 }
 
-fn verb(text: &str) -> Result<Verb, &'static str> {
-    code(text, Verb::NAMED, Verb::new).ok_or("expected the name or number of a verb")
+fn verb(text: &str) -> Result<Verb, String> {
+    code(text, Verb::NAMED, Verb::new)
 }
 
 impl fmt::Display for Nth {
@@ -144,51 +160,5 @@ impl FromStr for Command {
                 .collect();
             words.join(" ")
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn codes_go_by_name_or_number() {
-        let expected = Command::FailCommand {
-            which: Nth {
-                n: NonZeroU32::MIN,
-                verb: Some(Verb::QP_CREATE),
-            },
-            status: Status::IN_USE,
-        };
-        assert_eq!(
-            "fail-command 1 in_use --verb QP_CREATE".parse(),
-            Ok(expected)
-        );
-        assert_eq!("fail-command --verb 17 1 4".parse(), Ok(expected));
-    }
-
-    #[test]
-    fn a_command_prints_as_it_is_read() {
-        let lines = "list,counters,faults,link down,link up,reset-connection 2,delay 5,\
-            fail-command 2 --verb INIT IN_USE,fail-work 3 0xfe,corrupt-crc,stall,resume,fatal,\
-            vanish,return,late-reply 1,lie 7,clear,kill";
-        for line in lines.split(',') {
-            assert_eq!(line.parse::<Command>().unwrap().to_string(), line);
-        }
-    }
-
-    #[test]
-    fn a_refusal_is_one_line_that_names_the_cause() {
-        for (line, cause) in [
-            ("explode", "explode"),
-            ("fail-work 0 4", "'0'"),
-            ("fail-work 1 OK", "failure status"),
-            ("delay", "MICROSECONDS"),
-            ("link sideways", "sideways"),
-            ("", "subcommand"),
-        ] {
-            let why = line.parse::<Command>().unwrap_err();
-            assert!(why.contains(cause) && !why.contains('\n'), "{why}");
-        }
     }
 }

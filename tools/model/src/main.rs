@@ -4,11 +4,13 @@
 
 mod front;
 
-use clap::Parser;
+use clap::{error::ErrorKind, CommandFactory as _, Parser};
 use ipnet::IpNet;
 use rnic_model::Config;
 use std::{
+    collections::HashSet,
     io::{self, Write as _},
+    net::IpAddr,
     path::PathBuf,
     process::ExitCode,
 };
@@ -27,8 +29,9 @@ struct Options {
     /// The MAC address of the guest's network interface to pair with
     #[arg(long, value_parser = mac)]
     mac: [u8; 6],
-    /// Addresses that the guest may bind and reach; repeatable. Without any, it reaches only itself
-    #[arg(long, value_name = "CIDR")]
+    /// An address or range that the guest may bind and reach; repeatable. Without any, it reaches
+    /// only itself
+    #[arg(long, value_name = "CIDR", value_parser = net)]
     net: Vec<IpNet>,
     /// The file that holds the adapter's flash. It is created at the first write
     #[arg(long, value_name = "FILE")]
@@ -53,11 +56,14 @@ struct Options {
 
 impl Options {
     fn qemu_args(&self, memory: u32) -> io::Result<String> {
-        let path = self
-            .socket
-            .to_str()
-            .ok_or(io::Error::other("QEMU needs a path in UTF-8"))?;
-        let device = serde_json::json!({"driver": "vfio-user-pci", "socket": {"type": "unix", "path": path}});
+        let path = self.socket.to_str();
+        let path = path.ok_or(io::Error::other("QEMU needs a path in UTF-8"))?;
+        // With QEMU's own 5 s, a model that stops in a debugger is lost for good.
+        let device = serde_json::json!({
+            "driver": "vfio-user-pci",
+            "socket": {"type": "unix", "path": path},
+            "x-msg-timeout": 600_000,
+        });
         let mac = self.mac.map(|octet| format!("{octet:02x}")).join(":");
         Ok(format!(
             "-m\n{memory}M\n\
@@ -68,7 +74,27 @@ impl Options {
         ))
     }
 
+    /// Whether two options name the same file, which need not exist yet.
+    fn paths_clash(&self) -> bool {
+        let resolve = |path: &PathBuf| {
+            let path = std::path::absolute(path).ok()?;
+            Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+        };
+        let paths = [&self.socket]
+            .into_iter()
+            .chain(&self.control)
+            .chain(&self.flash);
+        let mut seen = HashSet::new();
+        paths.filter_map(resolve).any(|path| !seen.insert(path))
+    }
+
     fn run(self) -> io::Result<()> {
+        if self.paths_clash() {
+            let why = "--socket, --control and --flash must name different files";
+            Self::command()
+                .error(ErrorKind::ArgumentConflict, why)
+                .exit();
+        }
         if let Some(memory) = self.print_qemu_args {
             return io::stdout().write_all(self.qemu_args(memory)?.as_bytes());
         }
@@ -84,12 +110,18 @@ impl Options {
     }
 }
 
+fn net(text: &str) -> Result<IpNet, &'static str> {
+    let single = text.trim().parse::<IpAddr>().map(IpNet::from);
+    let net = single.or_else(|_| text.trim().parse());
+    net.or(Err("expected an address, or a range such as 192.0.2.0/24"))
+}
+
 fn mac(text: &str) -> Result<[u8; 6], &'static str> {
     let octet = |part: &str| {
         let digits = part.len() == 2 && part.bytes().all(|digit| digit.is_ascii_hexdigit());
         u8::from_str_radix(part, 16).ok().filter(|_| digits)
     };
-    let octets: Option<Vec<_>> = text.split(':').map(octet).collect();
+    let octets: Option<Vec<_>> = text.trim().split(':').map(octet).collect();
     match octets.and_then(|octets| <[u8; 6]>::try_from(octets).ok()) {
         None => Err("expected six pairs of hex digits, such as 52:54:00:12:34:56"),
         Some(mac) if mac[0] & 1 != 0 || mac == [0; 6] => Err("expected a unicast address"),
@@ -107,37 +139,10 @@ fn main() -> ExitCode {
         .init();
 
     match options.run() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("rnic-model: {error}");
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            let _ = writeln!(io::stderr(), "rnic-model: {error}");
             ExitCode::FAILURE
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::mac;
-
-    #[test]
-    fn only_a_whole_unicast_mac_is_taken() {
-        assert_eq!(
-            mac("52:54:00:aB:0c:ff"),
-            Ok([0x52, 0x54, 0, 0xab, 0xc, 0xff])
-        );
-        let short = [
-            "",
-            "52:54:00:12:34",
-            "52:54:00:12:34:5",
-            "52:54:00:12:34:+5",
-        ];
-        let wrong = [
-            "52:54:00:12:34:56:78",
-            "01:00:5e:00:00:01",
-            "00:00:00:00:00:00",
-        ];
-        for text in short.into_iter().chain(wrong) {
-            assert!(mac(text).is_err(), "{text}");
-        }
+        _ => ExitCode::SUCCESS,
     }
 }

@@ -7,10 +7,8 @@ use rnic_model::control::Command;
 use std::{
     fs::{self, File},
     io::{self, BufRead as _, BufReader, Write as _},
-    os::{
-        fd::OwnedFd,
-        unix::{fs::FileTypeExt as _, net::UnixStream},
-    },
+    os::fd::OwnedFd,
+    os::unix::{fs::FileTypeExt as _, net::UnixStream},
     path::{Path, PathBuf},
     process::ExitCode,
     sync::mpsc,
@@ -25,7 +23,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 #[command(name = "rnic-ctl", version)]
 struct Options {
     /// The model's --control socket or, in a guest, a serial port that leads to it
-    #[arg(long, value_name = "PATH", env = "RNIC_CONTROL")]
+    #[arg(long, value_name = "PATH", env = "RNIC_CONTROL", global = true)]
     #[arg(default_value = "/dev/virtio-ports/rnic.control")]
     socket: PathBuf,
     #[command(subcommand)]
@@ -85,6 +83,6 @@ fn main() -> ExitCode {
         Ok(Err(error)) => format!("{}: {error}", socket.display()),
         Err(_) => format!("{}: no answer in {TIMEOUT:?}", socket.display()),
     };
-    eprintln!("rnic-ctl: {why}");
+    let _ = writeln!(io::stderr(), "rnic-ctl: {why}");
     ExitCode::FAILURE
 }

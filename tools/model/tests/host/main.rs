@@ -20,7 +20,6 @@ mod limits;
 mod net;
 mod pairing;
 mod preemption;
-mod process;
 mod qps;
 mod regions;
 mod rnic;

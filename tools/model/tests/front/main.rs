@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Tests of the programs themselves, with a vfio-user client in QEMU's place.
+
+mod commands;
+mod memory;
+mod model;
+mod options;
+mod process;
+mod protocol;
+mod qemu;
+mod sandbox;
