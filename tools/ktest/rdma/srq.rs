@@ -14,12 +14,12 @@ use kernel::{
 ///
 /// # Invariants
 ///
-/// It owns `raw`, which has `events` as its context.
+/// It owns `raw`, which has `_events` as its context.
 pub(crate) struct Srq<'a> {
     raw: *mut c::ib_srq,
     domain: &'a Domain<'a>,
     cq: Arc<Cq<'a>>,
-    events: Pin<KBox<Events>>,
+    _events: Pin<KBox<Events>>,
 }
 
 impl<'a> Srq<'a> {
@@ -44,7 +44,7 @@ impl<'a> Srq<'a> {
             raw,
             domain,
             cq,
-            events,
+            _events: events,
         })
     }
 
@@ -54,10 +54,6 @@ impl<'a> Srq<'a> {
 
     pub(crate) fn cq(&self) -> &Arc<Cq<'a>> {
         &self.cq
-    }
-
-    pub(crate) fn events(&self) -> &Events {
-        &self.events
     }
 
     /// Posts a chain of receives, each an id and a list.
@@ -73,15 +69,6 @@ impl<'a> Srq<'a> {
         // SAFETY: The arguments are valid.
         to_result(unsafe { c::ib_query_srq(self.raw, &mut attr) })?;
         Ok(attr)
-    }
-
-    pub(crate) fn set_limit(&self, srq_limit: u32) -> Result {
-        let mut attr = c::ib_srq_attr {
-            srq_limit,
-            ..Default::default()
-        };
-        // SAFETY: The arguments are valid.
-        to_result(unsafe { c::ib_modify_srq(self.raw, &mut attr, c::IB_SRQ_LIMIT) })
     }
 }
 

@@ -8,10 +8,8 @@ tests!("keys":
     local_invalidation_revokes,
     send_with_invalidate_revokes,
     read_with_invalidate_revokes,
-    new_registration_revokes_the_old_key,
     deregistration_revokes,
     invalidated_key_fails_locally,
-    unregistered_region_grants_nothing,
     local_dma_key_is_denied_to_peers,
     global_remote_key_is_refused,
     key_of_another_domain_is_denied,
@@ -68,14 +66,6 @@ fn read_with_invalidate_revokes(t: &Test<'_>) -> Check {
     })
 }
 
-fn new_registration_revokes_the_old_key(t: &Test<'_>) -> Check {
-    revokes(t, |qp, region, _| {
-        invalidate(qp, region)?;
-        t.register(qp, region, &[piece(0, PAGE)], ALL_RIGHTS)?;
-        t.reaches(qp, t.exchange(region.remote())?, 0)
-    })
-}
-
 fn deregistration_revokes(t: &Test<'_>) -> Check {
     let qp = t.connect()?;
     let (region, peer) = t.expose(&qp, ALL_RIGHTS)?;
@@ -99,13 +89,6 @@ fn invalidated_key_fails_locally(t: &Test<'_>) -> Check {
     })?;
     qp.ends()?;
     t.responder(|| t.is_blank(0, 8))
-}
-
-fn unregistered_region_grants_nothing(t: &Test<'_>) -> Check {
-    let qp = t.connect()?;
-    let region = Region::new(t.memory, 1)?;
-    equal(region.map(&[piece(0, PAGE)], 0)?, 1)?;
-    t.denies(&qp, Op::Write(t.exchange(region.remote())?))
 }
 
 fn local_dma_key_is_denied_to_peers(t: &Test<'_>) -> Check {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The tests.
+//! The tests: what only a kernel consumer does, and what passes through the driver's own posting
+//! and polling. A rule that the adapter alone applies is tested on the host.
 
 /// Lists a file's tests as `TESTS`, under their own names.
 macro_rules! tests {

@@ -12,7 +12,6 @@ tests!("notification":
     solicited_arming_ignores_plain_messages,
     solicited_arming_reports_errors,
     moderation_holds_back_for_its_period,
-    moderation_ends_at_its_count,
     overrun_harms_no_other_cq,
     destroyed_qp_leaves_no_entries,
 );
@@ -154,14 +153,6 @@ fn moderation_holds_back_for_its_period(t: &Test<'_>) -> Check {
         at_least(delay(&qp, 3)?, i64::from(PERIOD_US) * 9 / 10)?;
         qp.send_cq().moderate(0, 0)?;
         is_prompt(&qp, 1)
-    })
-}
-
-fn moderation_ends_at_its_count(t: &Test<'_>) -> Check {
-    let qp = t.connect()?;
-    t.requester(|| {
-        qp.send_cq().moderate(4, PERIOD_US)?;
-        is_prompt(&qp, 4)
     })
 }
 

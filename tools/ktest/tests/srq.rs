@@ -7,7 +7,6 @@ use super::prelude::*;
 tests!("srq":
     qps_take_receives_in_order,
     holds_its_depth,
-    limit_event_fires_once,
     failed_qp_reaches_its_last_receive,
     drain_returns,
 );
@@ -50,29 +49,6 @@ fn holds_its_depth(t: &Test<'_>) -> Check {
     refused(srq.receive(&[(1, &list)]), EINVAL, 0)?;
     let receives = empty_receives(0..u64::from(attr.max_wr) + 1)?;
     refused(srq.receive(&receives), ENOMEM, attr.max_wr as usize)
-}
-
-fn limit_event_fires_once(t: &Test<'_>) -> Check {
-    let srq = new_srq(t)?;
-    let qp = connect(t, &srq)?;
-    let events = || {
-        linger();
-        srq.events().count(IB_EVENT_SRQ_LIMIT_REACHED)
-    };
-    t.responder(|| {
-        srq.receive(&empty_receives(0..4)?)?;
-        srq.set_limit(3)?;
-        equal(srq.query()?.srq_limit, 3)
-    })?;
-    t.requester(|| qp.knock(0))?;
-    t.responder(|| equal(events(), 0))?;
-    t.requester(|| qp.knock(0))?;
-    t.responder(|| {
-        srq.events().wait(&[IB_EVENT_SRQ_LIMIT_REACHED])?;
-        equal(srq.query()?.srq_limit, 0)
-    })?;
-    t.requester(|| qp.knock(0))?;
-    t.responder(|| equal(events(), 1))
 }
 
 /// One end moves its QP to the error state, and the other's follows. The receives stay.
