@@ -232,6 +232,7 @@ fn connection_verbs() {
             => {}
     }
     structures! {
+        Prefix { + 0/20 address, 20/4 length }
         Address { + 0/2 family, 2/2 port, 4/16 ip }
         Connection { + 0/20 local, 20/20 remote, 40/4 ird, 44/4 ord }
     }
@@ -293,6 +294,33 @@ fn user_abi() {
         CreateQp { + 0/16 ring, 16/8 completion_context }
         SrqResponse { + 0/4 handle, 4/4 reserved }
     }
+}
+
+#[test]
+fn the_user_abi_is_in_the_cpus_byte_order() {
+    let ring = UserRing {
+        address: 1,
+        length: 2,
+    };
+    let create = CreateQp {
+        ring,
+        completion_context: 3,
+    };
+    assert_eq!(create.as_bytes(), [1u64, 2, 3].as_bytes());
+    let context = ContextResponse { doorbell_offset: 4 };
+    assert_eq!(context.as_bytes(), 4u64.as_bytes());
+    let srq = SrqResponse {
+        handle: 5,
+        reserved: 0,
+    };
+    assert_eq!(srq.as_bytes(), [5u32, 0].as_bytes());
+}
+
+#[test]
+fn ring_entries_have_no_number_in_the_cpus_byte_order() {
+    // It would have an alignment.
+    type Entries = (Sge, SendRequest, Cqe, ConnectResults, ConnectionRequest);
+    assert_eq!(align_of::<Entries>(), 1);
 }
 
 #[test]

@@ -3,7 +3,8 @@
 //! Tests of the host interface.
 //!
 //! Driver, provider and model share one definition, so a wrong number there is wrong on every side
-//! and still works. `numbers` and `layouts` therefore state each one again, as a literal.
+//! and still works. `numbers` and `layouts` therefore state each one again, as a literal. With
+//! `shapes` they also hold what has been released: add to their literals, and change none.
 
 mod completions;
 mod layouts;

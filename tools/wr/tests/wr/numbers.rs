@@ -3,13 +3,14 @@
 //! Every number of the interface.
 
 use rnic_wr::{
-    cmd::Counter,
+    cmd::{Counter, KEEP},
     codes::*,
     completion::Outcome,
     flash,
     hint::Hint,
+    limits,
     regs::{self, Features, Health},
-    ring::Word,
+    ring::{Word, ABANDONED},
     status::Status,
     uabi,
     work::Received,
@@ -175,6 +176,31 @@ fn magics_and_versions() {
     assert_eq!((flash::MAX_IMAGE, flash::MAX_SERIAL), (16384, 32));
     // The check value of CRC32c.
     assert_eq!(flash::checksum(b"123456789"), 0xe306_9283);
+}
+
+/// A limit may grow. A released provider asks for as much as it was built with.
+#[test]
+fn no_limit_is_below_its_released_value() {
+    macro_rules! at_least {
+        ($($least:literal $name:ident),*) => {
+            for (name, limit, least) in [$((stringify!($name), limits::$name as u64, $least)),*] {
+                assert!(limit >= least, "{name}");
+            }
+        };
+    }
+    at_least! {
+        8192 MAX_QPS, 8192 MAX_CQS, 1024 MAX_SRQS, 4096 MAX_PDS, 65536 MAX_MRS, 4096 MAX_MWS,
+        1024 MAX_ENDPOINTS, 256 MAX_CONTEXTS, 32 MAX_VECTORS, 64 MAX_ADDRESSES,
+        16384 MAX_QUEUE_DEPTH, 262_144 MAX_CQ_DEPTH, 8 MAX_SGES, 448 MAX_INLINE,
+        128 MAX_READ_DEPTH, 0x8000_0000 MAX_MESSAGE, 255 MAX_PRIVATE_DATA,
+        0x10_0000_0000 MAX_REGION_BYTES, 0x100_0000 MAX_PAGES, 512 MAX_FASTREG_PAGES
+    }
+    assert_eq!((limits::PAGE_SIZE, limits::PAGE_SIZES), (4096, 0x7fff_f000));
+}
+
+#[test]
+fn special_values() {
+    assert_eq!((KEEP.get(), ABANDONED), (0xffff_ffff, 0x8000_0000));
 }
 
 #[test]
