@@ -19,7 +19,7 @@ no_objects() {
 	objects=$(<"$DEBUGFS/objects")
 	[[ $objects == *'qps 0 0'* && ! $objects =~ [1-9] ]]
 }
-nothing_is_left() { retry 30 no_objects || ! cat "$DEBUGFS/objects"; }
+nothing_is_left() { retry 30 no_objects || fail_with cat "$DEBUGFS/objects"; }
 
 # Moves data over a new connection, and checks it.
 works() { is_active && rnic-completions; }
@@ -44,9 +44,9 @@ stop_load() {
 	return 0
 }
 
-# reload PARAMETER...
-reload() { rmmod rnic && insmod /opt/rnic/rnic.ko "$@" && is_active; }
+# reload PARAMETER...: the kernel only warns of a parameter that the module lacks.
+reload() { rmmod rnic && insmod /opt/rnic/rnic.ko "$@" && lacks 'rnic: unknown parameter' dmesg && is_active; }
 
 forget_messages() { dmesg --clear; }
-await_message() { retry 60 _has_said "$1" || ! dmesg; }
+await_message() { retry 60 _has_said "$1" || fail_with dmesg; }
 _has_said() { [[ $(dmesg) == *"$1"* ]]; }

@@ -29,10 +29,19 @@ in_tier() { [[ ${RNIC_TEST_TIER:-all} == @(all|"$1") ]]; }
 exec {_never}<> <(:)
 pause() { read -r -t "$1" -u "$_never" || true; }
 
+# Results go here from places whose output is being captured.
+exec {_results}>&1
+
+# A misspelt function would else lose its cases unseen, and pass after `!`.
+command_not_found_handle() {
+	echo "not ok the command '$1' exists" >&"$_results"
+	return 127
+}
+
 # Runs a command in this shell, and leaves what it printed in OUTPUT.
 _capture() {
 	local _log=$SCRATCH/.output.$BASHPID.$((_captures += 1)) _status=0
-	"$@" >"$_log" 2>&1 || _status=$?
+	"${1-}" "${@:2}" >"$_log" 2>&1 || _status=$?
 	OUTPUT=$(<"$_log")
 	return $_status
 }
@@ -69,6 +78,21 @@ check_fails() {
 	_report "$1" "$_problem" "${@:3}"
 }
 
+# lacks PATTERN COMMAND...: COMMAND must succeed and print no match of PATTERN. Unlike
+# `! COMMAND | grep`, it fails if COMMAND does.
+lacks() {
+	local _output
+	_output=$("${@:2}") || return
+	[[ $_output =~ $1 ]]
+	(($? == 1)) || fail_with echo "$_output"
+}
+
+# fail_with COMMAND...: fails, with what COMMAND prints as the reason.
+fail_with() {
+	"$@"
+	return 1
+}
+
 # retry SECONDS COMMAND...: repeats COMMAND until it succeeds, and fails if that takes too long.
 retry() {
 	local _deadline=$((SECONDS + $1))
@@ -98,7 +122,7 @@ barrier() {
 	for ((node = 0; node < NODES; node++)); do
 		until [[ -e $mark.$round.$node ]]; do
 			if [[ -e /run/lab/node$node/status && ! -e $mark.$round.$node ]] || ((SECONDS > deadline)); then
-				echo "not ok barrier $1: node $node did not come"
+				echo "not ok barrier $1: node $node did not come" >&"$_results"
 				exit 1
 			fi
 			pause 0.05

@@ -31,7 +31,7 @@ _side() {
 	output=$(<"$4")
 	printf '%s, status %s:\n%s\n' "$1" "$2" "$output"
 	(($2 == 0)) || return
-	[[ $output =~ $3 ]] || ! echo "no match of '$3'"
+	[[ $output =~ $3 ]] || fail_with echo "no match of '$3'"
 }
 
 _pair() {
@@ -68,18 +68,36 @@ pair() {
 # twins NAME tcp|cm SERVER-PATTERN CLIENT-PATTERN COMMAND...: the client only adds the address.
 twins() { pair "$@" -- "${@:5}" "$(server_address)"; }
 
-# perftest PROGRAM SIZE [OPTION...]: it must succeed, and report a row for SIZE. The result is not
-# judged: when a busy host upsets the program's measurement of the clock, a rate is zero and a
-# latency is infinite. SERVER_OPTION, if set, is for the server alone.
-perftest() {
-	local iterations=50 listener=tcp size=(-s "$2")
+# perftest PROGRAM SIZE [OPTION...]: it must succeed, and report a row for SIZE with a result that
+# is finite and above zero. SERVER_OPTION, if set, is for the server alone.
+perftest() { check "$*${SERVER_OPTION:+, the server with $SERVER_OPTION}" _perftest_with_clock "$@"; }
+
+# A stall while perftest measures its clock makes every rate zero and every latency infinite. It
+# says so, and only then is the pair run again.
+_perftest_with_clock() {
+	local status no_clock
+	for _ in 1 2 3; do
+		no_clock=$RNIC_SYNC/no-clock.$PORT status=0
+		_perftest "$@" >"$SCRATCH/perftest" || status=$?
+		[[ $(<"$SCRATCH/perftest") != *'Correlation coefficient'* ]] || : >"$no_clock"
+		((NODES == 1)) || barrier "clock.$PORT"
+		PORT=$((PORT + 1))
+		[[ -e $no_clock ]] || break
+	done
+	((status == 0)) || fail_with cat "$SCRATCH/perftest"
+}
+
+_perftest() {
+	local iterations=50 listener=tcp size=(-s "$2") row served
+	local gap='[[:blank:]]+' number='[0-9]+\.[0-9]+' positive='([0-9]+\.0*[1-9]|[1-9][0-9]*\.)'
 	[[ " ${*:3} " != *' -R '* ]] || listener=cm
 	[[ $1 != ib_atomic_* ]] || size=()
-	local row="#bytes.*[[:space:]]$2 +$iterations +([0-9]|inf)" served
+	# The third result is the typical latency, or the message rate. A low bandwidth rounds to zero.
+	row="#bytes.*[[:space:]]$2 +$iterations$gap$number$gap$number$gap$positive"
 	# These servers take no part, and report nothing.
 	[[ $1 == ib_@(read|atomic)_lat ]] && served='remote address' || served=$row
 	local command=("$1" -d "$RNIC_DEV" -F -p "$PORT" -n "$iterations" "${size[@]}" "${@:3}")
-	pair "$*${SERVER_OPTION:+, the server with $SERVER_OPTION}" $listener "$served" "$row" \
+	_pair $listener "$served" "$row" \
 		"${command[@]}" ${SERVER_OPTION:+"$SERVER_OPTION"} -- "${command[@]}" "$(server_address)"
 }
 
@@ -99,11 +117,12 @@ without_rdma_cm() {
 	pingpong ibv_rc_pingpong -N
 	pingpong ibv_rc_pingpong -t
 	pingpong ibv_srq_pingpong
-	local operation
-	for operation in send write read; do
-		perftest "ib_${operation}_bw" 65536
-		perftest "ib_${operation}_lat" 64
-	done
+	perftest ib_write_lat 64
 	perftest ib_atomic_bw 8 -A FETCH_AND_ADD
+	in_tier all || return 0
+	local operation
+	for operation in send write read; do perftest "ib_${operation}_bw" 65536; done
+	perftest ib_send_lat 64
+	perftest ib_read_lat 64
 	perftest ib_atomic_lat 8 -A CMP_AND_SWAP
 }

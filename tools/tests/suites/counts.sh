@@ -8,6 +8,7 @@
 source /opt/rnic/src/tools/tests/lib.sh
 source /opt/rnic/src/tools/tests/verbs.sh
 
-baseline=$(objects)
+check 'objects are counted' objects || exit
+baseline=$OUTPUT
 rnic-verbs-tests counts:: impatient:: || exit
 check 'no object is left' retry 30 objects_are "$baseline"

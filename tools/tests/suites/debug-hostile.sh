@@ -9,21 +9,8 @@
 
 # shellcheck source=tools/tests/driver.sh
 source /opt/rnic/src/tools/tests/driver.sh
-
-# survives_lies SEED: kernel and user consumers may fail, but must end.
-survives_lies() {
-	local jobs=() role
-	rnic-ctl lie "$1" || return
-	for role in responder requester; do
-		echo "$role $RNIC_ADDR $RNIC_ADDR lengths::send" >/sys/kernel/debug/rnic_ktest/run &
-		jobs+=($!)
-	done
-	timeout -s KILL 6 rnic-verbs-tests connecting:: srq:: &>/dev/null
-	# A lie may have hidden a completion, which only a reset then brings out.
-	rnic-ctl clear && forget_messages && rnic-ctl fatal && await_message 'has been restarted' || return
-	wait "${jobs[@]}"
-	works && nothing_is_left
-}
+# shellcheck source=tools/tests/lies.sh
+source /opt/rnic/src/tools/tests/lies.sh
 
 # fails_in_turn KIND: fails each allocation of one kind that the driver makes in its probe and its
 # registration. The injector counts allocations from boot, and fails every `interval`th.
@@ -57,7 +44,6 @@ _settled() { (($(<"$1/times") == 0)) || is_usable; }
 check 'each slab allocation of the probe fails in turn' fails_in_turn failslab || exit
 check 'each page allocation of the probe fails in turn' fails_in_turn fail_page_alloc || exit
 
-reload command_timeout_ms=2000
-insmod /opt/rnic/rnic_ktest.ko
+check 'the driver takes a short timeout' reload command_timeout_ms=2000 || exit
 (($#)) || set -- 1 2 3
-for seed; do check "the adapter lies, seed $seed" survives_lies "$seed" || exit; done
+check_lies "$@"

@@ -2,6 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
 # A user's own program, through the CI recipe.
+# tier: all
+# seconds: 30
 source "$(dirname "$0")/../lib.sh"
 checkout=$(dirname "$LAB")/..
 

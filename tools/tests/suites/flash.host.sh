@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
 # The adapter's flash file outlives the model and the guest.
+# seconds: 20
 # shellcheck disable=SC2016 # The guest's shell expands the quoted commands.
 source "$(dirname "$0")/../lib.sh"
 flash="$SCRATCH/my flash, v1"

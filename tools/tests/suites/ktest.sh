@@ -4,7 +4,10 @@
 # The kernel verbs, from tools/ktest: on the local link in one guest, and on TCP between two.
 # An argument selects the tests whose names start with it.
 #
+# seconds: 20
 # lab: --nodes rnic --cpus 2
+# tier: all
+# seconds: 30
 # lab: --nodes rnic,rnic
 
 # shellcheck source=tools/tests/driver.sh
@@ -33,6 +36,7 @@ case $NODES.$RNIC_NODE in
 2.0) check 'the requester passes' end requester 1 ;;
 2.1) check 'the responder passes' end responder 0 ;;
 esac
-dmesg --notime | sed -En 's/^rnic_ktest: (ok |not ok |# )/\1/p'
+dmesg --notime | sed -En 's/^rnic_ktest: (ok |not ok |# )/\1/p' | tee "$SCRATCH/results"
+((RNIC_NODE != 0)) || check 'the requester has logged results' grep -q '^ok ' "$SCRATCH/results"
 check 'the module unloads' rmmod rnic_ktest
 check 'no object is left' nothing_is_left

@@ -1,8 +1,9 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR MIT
-# lab: --nodes rnic
 #
 # The module, its network interface and its users come and go.
+# seconds: 40
+# lab: --nodes rnic
 
 # shellcheck source=tools/tests/driver.sh
 source /opt/rnic/src/tools/tests/driver.sh
@@ -14,8 +15,8 @@ bind_interface() {
 		ip link set "$RNIC_NETDEV" up && ip address add "$RNIC_ADDR/16" dev "$RNIC_NETDEV"
 }
 
-reload_20_times() {
-	for _ in {1..20}; do
+reload_often() {
+	for _ in $(seq "$1"); do
 		rmmod rnic && [[ ! -e $SYSFS && ! -e $DEBUGFS ]] && insmod /opt/rnic/rnic.ko && is_active || return
 	done
 }
@@ -26,7 +27,7 @@ unload_under_load() {
 
 rebind_under_load() {
 	start_load && unbind_interface && is_unregistered && nothing_is_left &&
-		[[ -z $(<"$DEBUGFS/addresses") ]] && bind_interface && stop_load
+		adapter_lacks . && bind_interface && stop_load
 }
 
 load_before_interface() {
@@ -36,18 +37,18 @@ load_before_interface() {
 
 # kill_in_transfer INDEX: kills one side, and the other once it has lost its connection.
 kill_in_transfer() {
-	start_load && kill -KILL "${LOAD[$1]}" && retry 30 has_failed_qp && stop_load
+	start_load && [[ $(rdma resource show qp) == *'state RTS'* ]] && kill -KILL "${LOAD[$1]}" &&
+		retry 30 lacks 'state RTS' rdma resource show qp && stop_load
 }
-has_failed_qp() { [[ $(rdma resource show qp) != *'state RTS'* ]]; }
 
 adapter_has() { [[ $(<"$DEBUGFS/addresses") == *"$1"* ]]; }
-adapter_lacks() { ! adapter_has "$1"; }
+adapter_lacks() { lacks "^error|$1" cat "$DEBUGFS/addresses"; }
 gid_is() { [[ $(<"$SYSFS/ports/1/gids/0") == "$1" ]] 2>/dev/null; }
 
 follow_addresses() {
 	ip address add 198.18.1.77/24 dev "$RNIC_NETDEV" && retry 10 adapter_has 198.18.1.77/24 &&
 		ip address del 198.18.1.77/24 dev "$RNIC_NETDEV" && retry 10 adapter_lacks 198.18.1.77 &&
-		adapter_has "$RNIC_ADDR/16" && adapter_has "$RNIC_ADDR6/64" && adapter_lacks fe80
+		adapter_has "$RNIC_ADDR/16" && adapter_has "$RNIC_ADDR6/64" && adapter_has fe80
 }
 
 follow_first_address() {
@@ -66,7 +67,7 @@ follow_link() {
 }
 
 inspect_under_load() {
-	start_load || return
+	check 'a load starts' start_load || return
 	check_output 'the console lists QPs' 'qp [0-9]+ [^[:cntrl:]]*RTS' cat "$DEBUGFS/console"
 	check_output 'a QP shows its ends' "drv_adapter-state RTS .*drv_local $RNIC_ADDR:[0-9]+ drv_remote $RNIC_ADDR:" \
 		rdma -dd resource show qp
@@ -78,12 +79,19 @@ inspect_under_load() {
 }
 
 write_serial() { echo "$1" >"$DEBUGFS/serial"; }
-driver_messages() { ! dmesg --level=err,warn,emerg | grep -E "rnic $ADAPTER|$RNIC_DEV|waiting for" | grep -v 'Port: 1 Link'; }
+
+no_complaints() {
+	# The first message shows that none has been lost.
+	[[ $(dmesg) == *'Linux version'* ]] && dmesg --level=emerg,alert,crit,err,warn >"$SCRATCH/messages" &&
+		lacks "rnic $ADAPTER|$RNIC_DEV|waiting for" sed '/Port: 1 Link/d' "$SCRATCH/messages"
+}
 
 # step NAME COMMAND...: afterwards the device must work, and be empty again.
 step() { check "$1" _step "${@:2}"; }
 _step() { "$@" && works && nothing_is_left; }
 
+# Releases have had it, so it stays.
+check_output "the module's parameter" $'(^|\n)command_timeout_ms:[^\n]*\\(u32\\)' modinfo --parameters /opt/rnic/rnic.ko
 inspect_under_load
 check_fails 'there is no flash without a file' 'Read-only file system' write_serial 1
 step 'the adapter follows the addresses' follow_addresses
@@ -91,9 +99,10 @@ step 'the GID and the port follow the first address' follow_first_address
 step 'the adapter follows the link' follow_link
 step 'the server is killed in a transfer' kill_in_transfer 0
 step 'the client is killed in a transfer' kill_in_transfer 1
-step 'the module is reloaded 20 times' reload_20_times
+in_tier all && reloads=20 || reloads=3
+step "the module is reloaded $reloads times" reload_often "$reloads"
 step 'the module is reloaded under load' unload_under_load
 step 'the interface is rebound under load' rebind_under_load
 step 'the interface comes after the module' load_before_interface
-check 'the driver has had nothing to complain of' driver_messages
+check 'the driver has had nothing to complain of' no_complaints
 exit 0

@@ -11,16 +11,35 @@ out=/opt/rnic/out/lint
 
 mapfile -t files < <(find . \( -name .git -o -name target \) -prune -o -type f -print)
 mapfile -t rust < <(printf '%s\n' "${files[@]}" | grep '\.rs$')
-mapfile -t shell < <(grep -lzP '\A(#!/bin/(ba)?sh|#.*\n# shellcheck shell=)' "${files[@]}")
+mapfile -t shell < <({
+	grep -lzP '\A#!.*\b(ba)?sh\b' "${files[@]}"
+	printf '%s\n' "${files[@]}" | grep '\.sh$'
+} | sort -u)
+mapfile -t qemu_users < <(grep -lF '"vfio-user-pci"' "${files[@]}" | grep -v '/tests/.*\.rs$')
 
-unlicensed() { ! grep -L SPDX-License-Identifier "$@" | grep .; }
+# all_contain TEXT FILE...
+all_contain() {
+	local file status=0
+	(($# > 1)) || return
+	for file in "${@:2}"; do [[ $(<"$file") == *"$1"* ]] || fail_with echo "$file" || status=1; done
+	return $status
+}
 
+# Kbuild would repeat this each time. Any change to the sources has made the object file anew.
+document() {
+	[[ -e $out/rnic/rnic_main.o && $out/documented -nt $out/rnic/rnic_main.o ]] && return
+	make KDIR="$KDIR" MO=$out/rnic "${strict[@]}" rustdoc && touch $out/documented
+}
+
+check 'the sources are found' test ${#rust[@]} -gt 0 -a ${#shell[@]} -gt 0 || exit
 check rustfmt rustfmt --check "${rust[@]}"
 check shellcheck shellcheck --external-sources --source-path=SCRIPTDIR "${shell[@]}"
-check 'licence tags' unlicensed "${rust[@]}" "${shell[@]}"
+check 'licence tags' all_contain SPDX-License-Identifier "${rust[@]}" "${shell[@]}"
+# With its default of 5 s, QEMU gives up for good on a model that a debugger has stopped.
+check "QEMU's arguments have the long timeout" all_contain x-msg-timeout "${qemu_users[@]}"
 check 'clippy: tools' env -C tools cargo clippy --frozen --workspace --all-targets -- -D warnings
 strict=(-j"$(nproc)" CLIPPY=1 KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror)
 check 'clippy: rnic.ko' make KDIR="$KDIR" MO=$out/rnic "${strict[@]}"
-check rustdoc make KDIR="$KDIR" MO=$out/rnic "${strict[@]}" rustdoc
+check rustdoc document
 check Sphinx sphinx-build -q -W -E -C Documentation $out/html
 check 'clippy: rnic_ktest.ko' make -C "$KDIR" M="$PWD/tools/ktest" MO=$out/ktest "${strict[@]}"

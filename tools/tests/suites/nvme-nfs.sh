@@ -1,11 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=bash
 #
-# The storage examples, and NVMe through a lost connection. They share boots to save time.
-# Two nodes of different kinds take turns to serve, unless an argument names one.
+# The storage examples, and NVMe through a lost connection and a closed listener. They share
+# boots to save time. Nodes of different kinds take turns to serve, unless an argument names one.
 #
-# lab: --nodes rnic --cpus 2
+# seconds: 50
 # lab: --nodes rnic,rnic
+# tier: all
+# lab: --nodes rnic --cpus 2
+# seconds: 120
 # lab: --nodes rnic,siw --timeout 900
 
 # shellcheck source=tools/tests/lib.sh
@@ -24,19 +27,36 @@ start_load() {
 	nvme_connect "$1" --reconnect-delay 1 --queue-size 32 && nvme_start_load
 }
 
-# The second pass after the reconnection starts when the interrupted one has been verified.
+# The second pass after a reconnection starts when the interrupted one has been verified.
+load_goes_on() {
+	retry 60 nvme_has_reconnected "$reconnections" && nvme_await_passes 2 || return
+	reconnections=$(nvme_reconnections)
+}
+
 finish_load() {
 	local status=0
-	retry 60 nvme_has_reconnected "$reconnections" && nvme_await_passes 2 || status=1
+	load_goes_on || status=1
 	nvme_stop_load || status=1
 	nvme_disconnect && return $status
 }
 
 cut_link() { rnic-ctl link down && rnic-ctl link up; }
 
-# Serves from node $1. Its client reports the results.
+close_listener() {
+	local listeners=(rdma resource show cm_id state LISTEN)
+	[[ $("${listeners[@]}") == *':4420 '* ]] && nvme_close_port && lacks ':4420 ' "${listeners[@]}"
+}
+
+rejections() { dmesg | grep -c "nvme $NVME_CONTROLLER: Connect rejected"; }
+is_rejected() { (($(rejections) > $1)); }
+
+# These need `server` and `client`.
+on_server() { ((RNIC_NODE != server)) || "$@"; }
+on_client() { ((RNIC_NODE != client)) || "$@"; }
+
+# Serves from node $1.
 serve_from() {
-	local server=$1 client=$((($1 + 1) % NODES)) name
+	local server=$1 client=$((($1 + 1) % NODES)) name rejected
 	name="$(kind "$client") to $(kind "$server")"
 	((NODES > 1)) || name='one guest'
 	if ((RNIC_NODE == client)); then
@@ -47,6 +67,15 @@ serve_from() {
 	fi
 	barrier loaded
 	((RNIC_NODE != 0)) || check "the connections are cut, $name" cut_link
+	on_client check "nvme reconnects, $name" load_goes_on
+
+	((RNIC_NODE != client)) || rejected=$(rejections)
+	barrier reconnected
+	on_server check "the listener closes under load, $name" close_listener
+	on_client check "nvme is turned away, $name" retry 60 is_rejected "$rejected"
+	barrier rejected
+	on_server check "the listener opens again, $name" nvme_open_port
+
 	if ((RNIC_NODE == client)); then
 		check_output "nvme reconnects and verifies, $name" 'err= 0' finish_load
 		check_output "nfs example, $name" "$nfs_output" $examples/nfs.sh "$server"

@@ -21,7 +21,8 @@ check_fails 'the provider needs the source of rdma-core' 'set RDMA_CORE_SRC' \
 check_fails 'the driver needs a kernel with Rust' 'CONFIG_RUST=y' \
 	"${make[@]}" install-driver DESTDIR="$stage" KDIR="$SCRATCH"
 
-check 'make deb' "${make[@]}" deb DEBS="$SCRATCH/debs" &&
-	"$LAB" run --timeout 300 --share "$SCRATCH/debs" -- bash /opt/rnic/src/tools/tests/programs/packages.sh
+check 'make deb' "${make[@]}" deb DEBS="$SCRATCH/debs" || exit
+"$LAB" run --timeout 300 --share "$SCRATCH/debs" -- bash /opt/rnic/src/tools/tests/programs/packages.sh
+check 'the guest with the packages ends well' test $? = 0
 check_output "the manual's QEMU command line" 'rdma-ping-2' \
 	"$LAB" exec --share "$SCRATCH/debs" -- bash /opt/rnic/src/tools/tests/programs/plain-qemu.sh

@@ -1,5 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR MIT
+# seconds: 40
 # lab: --nodes rnic
 #
 # rdma-core's own vendor-neutral tests, unmodified. tools/tests/programs/pyverbs.txt says which
@@ -56,7 +57,7 @@ the_rest_as_listed() {
 	for test in "${!verdicts[@]}"; do
 		[[ ${expected[$test]} == passes ]] || verdict_is "$test" "${expected[$test]:-skips}" || status=1
 	done
-	((${#verdicts[@]} == 154)) || ! tail "${logs[@]}" || status=1
+	((${#verdicts[@]} == 154)) || fail_with tail "${logs[@]}" || status=1
 	return $status
 }
 check 'of all 154 tests, the rest skip or fail as listed' the_rest_as_listed

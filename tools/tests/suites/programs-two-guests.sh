@@ -1,5 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR MIT
+# tier: all
+# seconds: 35
 # lab: --nodes rnic,rnic
 #
 # Unmodified programs that connect without rdma_cm, between two guests.

@@ -1,8 +1,9 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR MIT
+# seconds: 40
 # lab: --nodes rnic
 #
-# Unmodified programs in one guest.
+# Unmodified programs in one guest. The short form runs each once, and the long form its variants.
 
 # shellcheck source=tools/tests/programs/pair.sh
 source /opt/rnic/src/tools/tests/programs/pair.sh
@@ -56,24 +57,21 @@ rdmacm_examples() {
 
 perftest_with_rdma_cm() {
 	local operation
-	for operation in send write read; do
-		perftest "ib_${operation}_bw" 65536 -R
-		perftest "ib_${operation}_lat" 64 -R
-	done
+	for operation in send write read; do perftest "ib_${operation}_bw" 65536 -R; done
+	perftest ib_send_lat 64 -R -e
+	in_tier all || return 0
+	for operation in send write read; do perftest "ib_${operation}_lat" 64 -R; done
 	# perftest has no events for WRITE.
 	perftest ib_read_bw 65536 -R -e
 	perftest ib_read_lat 64 -R -e
-	perftest ib_send_lat 64 -R -e
-	# On iWARP this client needs credits, which come by RDMA WRITE and raise no event. With -e, one
-	# that gets ahead of its server sleeps for ever.
+	# With -e this client can sleep for ever: see Documentation/other-software.rst.
 	SERVER_OPTION=-e perftest ib_send_bw 65536 -R
 }
 
 # libfabric ENDPOINT-TYPE SIZE SIZE-AS-PRINTED
 libfabric() {
 	local row="$3 +10 +=10 " command=(fi_pingpong -p verbs -e "$1" -S "$2" -I 10 -c)
-	# rxm polls, then reads connection events if this many µs have passed. A server that loses its
-	# CPU between the two sees the client leave, and destroys the QP that holds the last message.
+	# Keeps rxm from racing its peer's disconnection: see Documentation/other-software.rst.
 	FI_OFI_RXM_CM_PROGRESS_INTERVAL=3000000 pair "fi_pingpong $1 $2" tcp "$row" "$row" \
 		"${command[@]}" -B "$PORT" -- "${command[@]}" -P "$PORT" "$RNIC_ADDR"
 }
@@ -81,6 +79,7 @@ libfabric() {
 qperf_rc() {
 	local tests=(rc_{bi_bw,bw,lat} rc_rdma_{read_bw,read_lat,write_bw,write_lat,write_poll_lat}
 		{rc_compare_swap,rc_fetch_add}_mr ver_rc_{compare_swap,fetch_add}) test report=
+	in_tier all || tests=(rc_bi_bw ver_rc_compare_swap)
 	for test in "${tests[@]}"; do report+="$test:${space}[a-z_]+ += +[0-9.]*[1-9][^:]*"; done
 	pair 'qperf -cm1' tcp '^$' "$report" qperf -lp "$PORT" -- \
 		qperf -lp "$PORT" "$RNIC_ADDR" -cm1 -t 1 -to 30 "${tests[@]}" quit
@@ -90,8 +89,10 @@ describe_device
 rdmacm_examples
 perftest_with_rdma_cm
 without_rdma_cm
-libfabric msg 65536 64k
-libfabric rdm 64 64
+if in_tier all; then
+	libfabric msg 65536 64k
+	libfabric rdm 64 64
+fi
 # Past the eager limit, the receiver reads the message.
 libfabric rdm 524288 512k
 qperf_rc

@@ -1,21 +1,29 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR MIT
-# lab: --nodes rnic
 #
-# Every command that the driver sends times out in turn, with its reply arriving late.
-# An argument selects one verb.
+# Every command that the driver sends times out in turn, with its reply arriving late. Then the
+# adapter stalls, refuses and lies. Arguments select verbs.
+# seconds: 30
+# lab: --nodes rnic
 
 # shellcheck source=tools/tests/driver.sh
 source /opt/rnic/src/tools/tests/driver.sh
+# shellcheck source=tools/tests/lies.sh
+source /opt/rnic/src/tools/tests/lies.sh
 
-# The verbs whose request types the driver's source names.
-sent_verbs() {
-	local source verb request
-	cd /opt/rnic/src || return
-	source=$(cat {adapter,cq,mm,qp,verbs}/*.rs)
-	while read -r verb request; do
-		[[ ! $source =~ [^[:alnum:]]$request(\ \{|::) ]] || echo "$verb"
-	done < <(sed -En 's/^ +([A-Z_]+): ([A-Za-z]+) -> .*/\1 \2/p' wr/cmd/*.rs)
+# One verb for each kind of caller: the probe, the supervisor, a process, iw_cm and a kernel consumer.
+typical=(RNIC_OPEN RNIC_SETCONFIG QP_CREATE CR_ACCEPT NSMR_STAG_ALLOC)
+others=(
+	INIT TERM RNIC_{QUERY,GETCONFIG,CLOSE,STATS} CONTEXT_{CREATE,DESTROY} PD_{ALLOC,DEALLOC}
+	{CQ,SRQ}_{CREATE,QUERY,MODIFY,DESTROY} QP_{QUERY,MODIFY,DESTROY,CONNECT,PAIR}
+	EP_LISTEN_{CREATE,DESTROY} CR_REJECT NSMR_{REGISTER,PBL,REREGISTER} STAG_DEALLOC MR_QUERY
+	MW_{ALLOC,QUERY} CONSOLE BUF_{ALLOC,FREE} FLASH_WRITE
+)
+never_sent=(EP_{CREATE,GETOPT,SETOPT,DESTROY,BIND,CONNECT,LISTEN,SHUTDOWN,QUERY} SMR_REGISTER FLASH{_INIT,})
+
+lists_match_the_interface() {
+	diff <(printf '%s\n' "${typical[@]}" "${others[@]}" "${never_sent[@]}" | sort) \
+		<(sed -En 's/^ +([A-Z_]+): [A-Za-z]+ -> .*/\1/p' /opt/rnic/src/wr/cmd/*.rs | sort)
 }
 
 rebind() {
@@ -46,7 +54,6 @@ provoke() {
 	CR_REJECT) rnic-verbs-tests connecting::private_data_arrives_with_a_rejection ;;
 	NSMR_PBL) rnic-verbs-tests regions::page_lists ;;
 	NSMR_REREGISTER) rnic-verbs-tests regions::reregistration_moves ;;
-	SMR_REGISTER) rnic-verbs-tests inspecting::regions_over ;;
 	NSMR_STAG_ALLOC) bash /opt/rnic/src/tools/tests/suites/ktest.sh regions::start_offset ;;
 	*) rnic-completions ;;
 	esac
@@ -81,14 +88,17 @@ notices_a_stall() {
 }
 
 refused_destruction_resets() {
-	forget_messages && rnic-ctl fail-command 1 IN_USE --verb CQ_DESTROY && rnic-completions
+	forget_messages && rnic-ctl fail-command 1 IN_USE --verb CQ_DESTROY || return
+	rnic-completions
 	await_message 'it will not destroy one of its cqs' && await_message 'has been restarted' && works
 }
 
-reload command_timeout_ms=700
-mapfile -t verbs < <(sent_verbs)
-check 'the verbs are found' test "${#verbs[@]}" -ge 35
+verbs=("${typical[@]}")
+! in_tier all || verbs+=("${others[@]}")
+
+check 'each verb of the interface is listed' lists_match_the_interface
+check 'the driver takes a short timeout' reload command_timeout_ms=700 || exit
 for verb in "${@:-${verbs[@]}}"; do check "$verb times out" times_out "$verb"; done
 check 'a stalled adapter is noticed' notices_a_stall
 check 'a refusal to destroy ends in a reset' refused_destruction_resets
-exit 0
+check_lies 4

@@ -9,7 +9,7 @@ source "$(dirname "$0")/../lib.sh"
 
 # target NAME PATTERN [VARIABLE=VALUE...]: what make would run. MAKE stands in for the kernel's.
 target() {
-	check_output "make $1${3:+ ${*:3}}" "$2" env --unset=MAKEFLAGS \
+	check_output "make${1:+ $1}${3:+ ${*:3}}" "$2" env --unset=MAKEFLAGS \
 		make --dry-run --no-print-directory --directory="$(dirname "$LAB")/.." MAKE=: ${1:+"$1"} "${@:3}"
 }
 

@@ -4,6 +4,7 @@
 # The adapter goes away in every way that it can, each time under NVMe load and user load at once.
 # Every consumer must be let go, no byte may be wrong, and an adapter that returns must work.
 #
+# seconds: 50
 # lab: --nodes rnic
 
 # shellcheck source=tools/tests/driver.sh
@@ -47,11 +48,11 @@ users_are_let_go() {
 	retry 30 has "$SCRATCH/events" IBV_EVENT_DEVICE_FATAL || return
 	kill "${users[@]}" 2>/dev/null
 	wait "${users[@]}"
-	! grep 'data mismatch' "$SCRATCH/client"
+	lacks 'data mismatch' sed '/^ping data/d' "$SCRATCH/client"
 }
 
-# The target's listener went with the adapter. Closing one that is alive would upset lockdep: see
-# Documentation/storage.rst.
+# The target's listener went with the adapter. Closing one that is alive can draw a lockdep report
+# from nvmet itself, so nvme-nfs.sh does that, on the stock kernel.
 returns() { "$1" && is_active && nothing_is_left && nvme_close_port && nvme_open_port; }
 
 # survives NAME LEAVE [RETURN]. The next start of the loads shows that the adapter works again.

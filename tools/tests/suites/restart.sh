@@ -3,6 +3,7 @@
 #
 # A guest that reboots, or whose QEMU dies, in the middle of a transfer leaves nothing in the
 # model. The driver is loaded late, since its own reset would hide what was left.
+# seconds: 25
 # lab: --no-driver --cpus 1
 source /opt/rnic/src/tools/tests/lib.sh
 causes=('the first boot' 'a reboot' 'a new QEMU')
@@ -26,4 +27,6 @@ check "a transfer runs $after" start_transfer || exit
 case $RNIC_BOOT in
 0) rnic-restart ;;
 1) rnic-restart --new-qemu ;;
+*) exit 0 ;;
 esac
+echo "not ok the guest restarts $after"

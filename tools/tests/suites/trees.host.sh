@@ -21,7 +21,7 @@ in_tree() {
 	for option in RUST INFINIBAND_USER_ACCESS; do
 		grep -v "^CONFIG_$option=" "$KDIR/.config" >/tmp/config
 		echo "# CONFIG_$option is not set" >>/tmp/config
-		"${make[@]}" KCONFIG_CONFIG=/tmp/config olddefconfig && ! grep RNIC=m /tmp/config || return
+		"${make[@]}" KCONFIG_CONFIG=/tmp/config olddefconfig && lacks RNIC=m cat /tmp/config || return
 	done
 	"${make[@]}" olddefconfig && "${make[@]}" drivers/infiniband/hw/rnic/rnic.o
 }
@@ -41,7 +41,8 @@ make_tree() {
 # The kernel's script writes to the source's folder, which is read-only here.
 analyzer() {
 	mkdir /tmp/rnic && tar -c --exclude={.git,target} . | tar -xC /tmp/rnic || return
-	make -C /tmp/rnic rust-analyzer && grep -E 'rnic_main|RNIC_BINDINGS' /tmp/rnic/rust-project.json &&
+	make -C /tmp/rnic MO=/opt/rnic/out/trees/analyzer rust-analyzer &&
+		grep -E 'rnic_main|RNIC_BINDINGS' /tmp/rnic/rust-project.json &&
 		test -s "$(sed -n 's/.*"RNIC_BINDINGS": "\([^"]*\)".*/\1/p' /tmp/rnic/rust-project.json | head -n 1)"
 }
 

@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
 # Wireshark's dissectors, as a second opinion on every kind of message.
+# seconds: 20
 
 # shellcheck source=tools/tests/lib.sh
 source "$(dirname "$0")/../lib.sh"

@@ -1,5 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR MIT
+# seconds: 40
 # lab: --nodes rnic,rnic
 #
 # What programs see when the network fails them or changes, while another connection goes on.

@@ -3,6 +3,7 @@
 #
 # The manual's recipe for joining two hosts. Each host is the network namespace of one lab run, and
 # a veth pair is the cable between them.
+# seconds: 15
 
 # One user namespace must own both ends of the cable.
 ((EUID == 0)) || exec unshare --map-auto --map-root-user bash "$0"

@@ -7,10 +7,11 @@
 source /opt/rnic/src/tools/tests/programs/pair.sh
 
 # pings NAME LISTEN-ADDRESS: verified sends, reads and writes, each of more than one frame.
+# The client must show the last of them, since it reports a disconnection whenever that comes.
 pings() {
 	local options=(-p "$PORT" -C 3 -S 65000 -V -d) last='rdma write complete|server posted rdma write'
-	pair "$1" cm "$last" 'DISCONNECTED|recv completion' \
-		rping -s -a "$2" "${options[@]}" -- rping -c -a "$(server_address)" "${options[@]}"
+	pair "$1" cm "$last" 'ping data: rdma-ping-2:' \
+		rping -s -a "$2" "${options[@]}" -- rping -c -v -a "$(server_address)" "${options[@]}"
 }
 
 # programs 4|6: the programs that connect through rdma_cm, with the server on SERVER_NODE.

@@ -30,7 +30,13 @@ fn every_id_is_executed() {
         .args(MODULES)
         .output()
         .unwrap();
+    let passed = output.status.success();
     let output = String::from_utf8(output.stdout).unwrap();
+    assert!(passed, "what a failing test executed counts for nothing");
+    for module in MODULES {
+        let ran = output.contains(&format!("\ntest {module}"));
+        assert!(ran, "there is no test {module}");
+    }
     let lines = output
         .lines()
         .filter_map(|line| line.strip_prefix(EXECUTED));

@@ -1,0 +1,10 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+#
+# The removal suite on the debug kernel. The lab fails the run on any report or leak.
+# tier: all
+# seconds: 250
+# lab: --kernel debug --timeout 1800
+
+# shellcheck source=tools/tests/suites/removal.sh
+source /opt/rnic/src/tools/tests/suites/removal.sh
