@@ -5,7 +5,7 @@
 //! One call names an operation and the next gives its data. Neither can report an error, so the
 //! first is kept, and then nothing of the batch is posted.
 
-use crate::{context::Context, qp::Turn, Errno, Result};
+use crate::{context::Context, qp::BatchGuard, Errno, Result};
 use rnic_wr::{
     codes::HeaderFlags,
     limits::MAX_INLINE,
@@ -15,16 +15,16 @@ use rnic_wr::{
 use std::iter;
 
 pub struct Batch<'a> {
-    turn: Turn<'a>,
+    guard: BatchGuard<'a>,
     /// The request that waits for its data, with its `wr_id`.
     begun: Option<(u64, SendRequest)>,
     result: Result,
 }
 
 impl<'a> Batch<'a> {
-    pub fn new(turn: Turn<'a>) -> Self {
+    pub fn new(guard: BatchGuard<'a>) -> Self {
         Self {
-            turn,
+            guard,
             begun: None,
             result: Ok(()),
         }
@@ -69,7 +69,7 @@ impl<'a> Batch<'a> {
     #[inline]
     pub fn complete(mut self, context: &Context) -> Result {
         self.finish_without_data();
-        let posting = self.turn.last_step();
+        let posting = self.guard.last_step();
         let result = self.result.and(posting.admit());
         match result {
             Ok(()) => posting.submit(context),
@@ -79,7 +79,7 @@ impl<'a> Batch<'a> {
     }
 
     pub fn abort(self) {
-        self.turn.last_step().abort();
+        self.guard.last_step().abort();
     }
 
     #[inline]
@@ -95,7 +95,7 @@ impl<'a> Batch<'a> {
             return self.fail(Errno::INVALID);
         };
         request.header.flags |= flags;
-        let pushed = self.turn.step().push_send(wr_id, request, list, |_| data);
+        let pushed = self.guard.step().push_send(wr_id, request, list, |_| data);
         self.result = self.result.and(pushed);
     }
 }

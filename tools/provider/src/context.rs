@@ -1,23 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! An open device: the way to get the adapter's attention.
+//! An open device: its hint ring and its doorbell.
 
 use crate::{
-    lock,
-    sys::{Doorbell, RingMemory},
+    sys::{Doorbell, RingMemory, SharedHints},
     Result,
 };
-use rnic_wr::{
-    hint::{Hint, Hints},
-    shape::HINTS,
-    uabi::UserRing,
-};
-use std::sync::Mutex;
+use rnic_wr::{hint::Hint, shape::HINTS, uabi::UserRing};
 
 /// Queues do not keep their context alive: the doorbell's mapping holds the device open, and
 /// closing the device must free even the objects that the program has leaked.
 pub struct Context {
-    hints: Mutex<Hints>,
+    hints: SharedHints,
     memory: RingMemory,
     doorbell: Doorbell,
 }
@@ -27,8 +21,8 @@ impl Context {
     pub fn open(command: impl FnOnce(UserRing) -> Result<Doorbell>) -> Result<Self> {
         let memory = RingMemory::new(HINTS.end())?;
         Ok(Self {
-            hints: Mutex::default(),
-            doorbell: command(memory.place())?,
+            hints: SharedHints::new()?,
+            doorbell: command(memory.user_ring())?,
             memory,
         })
     }
@@ -36,8 +30,14 @@ impl Context {
     /// Tells the adapter of new work in a queue that it has stopped watching.
     #[cold]
     pub fn hint(&self, hint: Hint) {
-        let asleep = lock(&self.hints).send(&self.memory, hint);
-        if asleep {
+        // The doorbell is rung under the lock. If a process dies before that, the lock stays held,
+        // and no later hint goes to a ring that the adapter has stopped watching.
+        let sent = self.hints.try_with(|hints| {
+            if hints.send(&self.memory, hint) {
+                self.doorbell.ring(hint);
+            }
+        });
+        if !sent {
             self.doorbell.ring(hint);
         }
     }

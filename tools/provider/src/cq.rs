@@ -1,137 +1,152 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! Completion queues.
-//!
-//! Each CQ has a table of the queues that complete into it, under the same lock as its ring. A
-//! QP's `completion_context` is its two [`Ticket`]s to those tables.
 
-use crate::{lock, queues::Queues, srq::Srq, sys::RingMemory, Errno, Result};
+use crate::{
+    backlog::Backlog,
+    fork::{Creator, ForkMutex},
+    sources::{Source, SourceId, Sources},
+    sys::RingMemory,
+    Errno, Result,
+};
 use rnic_wr::{
-    codes::{Notify, WrType},
+    codes::Notify,
     completion::Completion,
-    ring::{Arming, Consumer},
+    ring::{Arming, Consumer, Word},
     shape::completion_ring,
     uabi::UserRing,
     work::Cqe,
 };
-use std::sync::{Arc, Mutex};
-
-/// A queue that completes into a CQ.
-pub enum Source {
-    Send(Arc<Queues>),
-    Receive(Arc<Queues>),
-    Shared(Arc<Srq>),
-}
-
-impl Source {
-    #[inline]
-    fn complete(&self, cqe: &Cqe) -> Option<Completion> {
-        let queue = match self {
-            Self::Send(queues) => &queues.send,
-            Self::Receive(queues) => &queues.receive,
-            Self::Shared(srq) => return srq.complete(cqe),
-        };
-        lock(queue).work.complete(cqe)
-    }
-}
-
-/// An index into a CQ's table, below the generation of that row.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Ticket(u32);
-
-impl Ticket {
-    #[inline]
-    fn of(cqe: &Cqe) -> Self {
-        let receive = cqe.header.id == WrType::RECV.get();
-        Self((cqe.qp_user_context.get() >> if receive { 0 } else { 32 }) as u32)
-    }
-
-    #[inline]
-    fn index(self) -> usize {
-        usize::from(self.0 as u16)
-    }
-
-    fn next_generation(self) -> Self {
-        Self(self.0.wrapping_add(1 << 16))
-    }
-}
-
-#[derive(Default)]
-struct Sources {
-    rows: Vec<(Ticket, Option<Source>)>,
-    free: Vec<Ticket>,
-}
-
-impl Sources {
-    fn insert(&mut self, source: Source) -> Result<Ticket> {
-        if let Some(ticket) = self.free.pop() {
-            self.rows[ticket.index()] = (ticket, Some(source));
-            return Ok(ticket);
-        }
-        let index = u16::try_from(self.rows.len()).map_err(|_| Errno::NO_ROOM)?;
-        self.rows.try_reserve(1)?;
-        // Removal cannot fail, so its room is reserved here.
-        self.free.try_reserve(self.rows.len() + 1)?;
-        let ticket = Ticket(index.into());
-        self.rows.push((ticket, Some(source)));
-        Ok(ticket)
-    }
-
-    fn remove(&mut self, ticket: Ticket) {
-        self.rows[ticket.index()].1 = None;
-        self.free.push(ticket.next_generation());
-    }
-
-    /// Retires the request that `cqe` names, if there is one.
-    #[inline]
-    fn complete(&self, cqe: &Cqe) -> Option<Completion> {
-        let ticket = Ticket::of(cqe);
-        match self.rows.get(ticket.index())? {
-            (current, Some(source)) if *current == ticket => source.complete(cqe),
-            _ => None,
-        }
-    }
-}
+use std::sync::Arc;
 
 struct State {
     consumer: Consumer,
     arming: Arming,
     sources: Sources,
     memory: RingMemory,
+    /// It comes before what is in the ring.
+    backlog: Backlog,
+    /// Set by a purge, until a poll has emptied the backlog and released the slots.
+    purged: bool,
 }
 
-pub struct Cq(Mutex<State>);
+/// Gives the adapter the slots of consumed CQEs. It is not given one for each CQE in the backlog, so
+/// a CQ holds as many as its depth wherever they are.
+fn release(consumer: &Consumer, backlog: &Backlog, memory: &RingMemory) {
+    let index = consumer.index().wrapping_sub(backlog.len());
+    consumer.ring().store(memory, Word::Consumer, index);
+}
+
+impl State {
+    /// Takes a CQE that is known to wait in the ring.
+    #[inline]
+    fn next_in_ring(&mut self) -> Cqe {
+        let index = self.consumer.advance();
+        self.consumer.ring().read(&self.memory, index)
+    }
+
+    /// [`Cq::poll`], after a purge or once the adapter has gone.
+    #[cold]
+    #[inline(never)]
+    fn poll_slow(
+        &mut self,
+        most: usize,
+        mut deliver: impl FnMut(usize, Completion, &Cqe),
+    ) -> Result<usize> {
+        let (mut waiting, abandoned) = match self.consumer.pending(&self.memory) {
+            Ok(waiting) => (waiting, false),
+            Err(corrupt) => (self.consumer.abandoned(&self.memory).ok_or(corrupt)?, true),
+        };
+        let mut count = 0;
+        while count < most {
+            let cqe = self.backlog.pop().or_else(|| {
+                waiting = waiting.checked_sub(1)?;
+                Some(self.next_in_ring())
+            });
+            let completed = match cqe {
+                Some(cqe) => self.sources.complete(&cqe).map(|done| (done, cqe)),
+                None if !abandoned => break,
+                None => match self.sources.flush() {
+                    // A receive in an SRQ has no QP to be flushed for, and may be waited for.
+                    None if count == 0 && self.sources.has_srq() => return Err(Errno::IO),
+                    None => break,
+                    flushed => flushed,
+                },
+            };
+            if let Some((completion, cqe)) = completed {
+                deliver(count, completion, &cqe);
+                count += 1;
+            }
+        }
+        release(&self.consumer, &self.backlog, &self.memory);
+        self.purged = self.backlog.len() > 0;
+        Ok(count)
+    }
+
+    /// Drops the CQEs of one queue. It writes nothing that the adapter or another process sees.
+    fn purge(&mut self, id: SourceId) {
+        self.purged = true;
+        let room = self
+            .consumer
+            .ring()
+            .depth()
+            .saturating_sub(self.backlog.len());
+        for _ in 0..self.consumer.pending(&self.memory).unwrap_or(0).min(room) {
+            let cqe = self.next_in_ring();
+            if let Some(row) = self.sources.row(SourceId::of(&cqe)) {
+                self.backlog.push(cqe, &mut row.chain);
+            }
+        }
+        let Some(row) = self.sources.row(id) else {
+            return;
+        };
+        while let Some(cqe) = self.backlog.pop_from(&mut row.chain) {
+            if let Source::Shared(srq) = &row.source {
+                // The SRQ lives on, and needs its tags back.
+                srq.complete(&cqe);
+            }
+        }
+    }
+}
+
+pub struct Cq(ForkMutex<State>);
 
 impl Cq {
     /// `command` creates the CQ in the kernel.
     pub fn create(entries: u32, command: impl FnOnce(UserRing) -> Result) -> Result<Self> {
         let ring = completion_ring(entries)?;
         let memory = RingMemory::new(ring.end())?;
-        command(memory.place())?;
-        Ok(Self(Mutex::new(State {
+        let mut backlog = Backlog::default();
+        backlog.reserve(ring.depth())?;
+        command(memory.user_ring())?;
+        Ok(Self(ForkMutex::new(State {
             consumer: Consumer::new(ring),
             arming: Arming::default(),
             sources: Sources::default(),
             memory,
+            backlog,
+            purged: false,
         })))
     }
 
-    /// Moves to a new ring. `command` has the adapter copy the waiting entries there.
+    /// Moves to a new ring. `command` has the adapter copy the waiting CQEs there.
     pub fn resize(&self, entries: u32, command: impl FnOnce(UserRing) -> Result) -> Result {
         let ring = completion_ring(entries)?;
         let memory = RingMemory::new(ring.end())?;
-        let mut state = lock(&self.0);
+        let state = &mut *self.0.lock();
+        state.backlog.reserve(ring.depth())?;
         let mut consumer = state.consumer.clone();
         consumer.move_to(ring, &memory);
+        release(&consumer, &state.backlog, &memory);
         state.arming.arm(&ring, &memory, Notify::NONE);
-        command(memory.place())?;
+        command(memory.user_ring())?;
         state.consumer = consumer;
         state.memory = memory;
         Ok(())
     }
 
     pub fn arm(&self, when: Notify) {
-        let state = &mut *lock(&self.0);
+        let state = &mut *self.0.lock();
         state.arming.arm(state.consumer.ring(), &state.memory, when);
     }
 
@@ -142,16 +157,17 @@ impl Cq {
         most: usize,
         mut deliver: impl FnMut(usize, Completion, &Cqe),
     ) -> Result<usize> {
-        let state = &mut *lock(&self.0);
-        let mut waiting = state.consumer.pending(&state.memory)?;
+        let state = &mut *self.0.lock();
+        let (Ok(mut waiting), false) = (state.consumer.pending(&state.memory), state.purged) else {
+            return state.poll_slow(most, deliver);
+        };
         if waiting == 0 {
             return Ok(0);
         }
         let mut count = 0;
         while waiting > 0 && count < most {
             waiting -= 1;
-            let index = state.consumer.advance();
-            let cqe = state.consumer.ring().read(&state.memory, index);
+            let cqe = state.next_in_ring();
             if let Some(completion) = state.sources.complete(&cqe) {
                 deliver(count, completion, &cqe);
                 count += 1;
@@ -162,42 +178,50 @@ impl Cq {
     }
 }
 
-/// A queue's row in a CQ's table. Dropping it removes the queue's entries from the CQ.
+/// A queue's row in a CQ's table. Dropping it removes the queue's CQEs from the CQ.
 pub struct Attachment {
     cq: Arc<Cq>,
-    ticket: Ticket,
+    pub id: SourceId,
+    creator: Creator,
 }
 
 impl Attachment {
     pub fn new(cq: &Arc<Cq>, source: Source) -> Result<Self> {
         Ok(Self {
-            ticket: lock(&cq.0).sources.insert(source)?,
+            id: cq.0.lock().sources.insert(source)?,
             cq: cq.clone(),
+            creator: Creator::current(),
         })
     }
 
-    /// What the completion entries of a QP with these two queues are to carry.
-    pub fn completion_context(send: &Self, receive: &Self) -> u64 {
-        (u64::from(send.ticket.0) << 32) | u64::from(receive.ticket.0)
+    /// Drops the queue's waiting CQEs.
+    pub fn purge(&self) {
+        let inherited = !self.creator.is_current();
+        let state = &mut *self.cq.0.lock();
+        state.purge(self.id);
+        // The parent may still use the CQ, and then this process's consumer index is out of date.
+        // If it is this one that polls, its next poll releases the slots.
+        if !inherited {
+            release(&state.consumer, &state.backlog, &state.memory);
+        }
     }
 
-    /// Drops the queue's waiting entries.
-    pub fn purge(&self) {
-        let state = &mut *lock(&self.cq.0);
-        state.consumer.retain(&state.memory, |cqe| {
-            let ours = Ticket::of(cqe) == self.ticket;
-            if ours {
-                // An SRQ lives on, and needs its tags back.
-                state.sources.complete(cqe);
-            }
-            !ours
-        });
+    /// Whether this is a forked child, in which a purge would wait for a lock for ever.
+    fn is_locked_out(&self) -> bool {
+        let srq_is_stuck = || {
+            let mut state = self.cq.0.lock();
+            let source = state.sources.row(self.id).map(|row| &row.source);
+            matches!(source, Some(Source::Shared(srq)) if srq.is_stuck())
+        };
+        !self.creator.is_current() && (self.cq.0.is_stuck() || srq_is_stuck())
     }
 }
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        self.purge();
-        lock(&self.cq.0).sources.remove(self.ticket);
+        if !self.is_locked_out() {
+            self.purge();
+            self.cq.0.lock().sources.remove(self.id);
+        }
     }
 }

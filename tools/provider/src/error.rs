@@ -13,7 +13,8 @@ pub type Result<T = ()> = std::result::Result<T, Errno>;
 
 impl Errno {
     pub const INVALID: Self = Self(libc::EINVAL);
-    pub const NO_ROOM: Self = Self(libc::ENOMEM);
+    pub const IO: Self = Self(libc::EIO);
+    pub const NO_MEMORY: Self = Self(libc::ENOMEM);
     pub const UNSUPPORTED: Self = Self(libc::EOPNOTSUPP);
 
     /// The error of the system call that has just failed.
@@ -33,7 +34,7 @@ impl From<Refusal> for Errno {
     #[inline]
     fn from(refusal: Refusal) -> Self {
         match refusal {
-            Refusal::Full => Self::NO_ROOM,
+            Refusal::Full => Self::NO_MEMORY,
             Refusal::Invalid => Self::INVALID,
         }
     }
@@ -48,12 +49,12 @@ impl From<Status> for Errno {
 
 impl From<Corrupt> for Errno {
     fn from(_: Corrupt) -> Self {
-        Self(libc::EIO)
+        Self::IO
     }
 }
 
 impl From<TryReserveError> for Errno {
     fn from(_: TryReserveError) -> Self {
-        Self::NO_ROOM
+        Self::NO_MEMORY
     }
 }

@@ -4,25 +4,28 @@
 //!
 //! Objects are made and changed by the kernel. Posting, polling and arming only touch rings that
 //! the process shares with the adapter: they neither allocate nor make a system call, unless two
-//! threads meet at a lock.
+//! threads contend for a lock.
 //!
 //! [`ffi`] has the entry points that libibverbs calls, and [`sys`] the bindings and the mappings.
 //! The rest is safe code, which takes each kernel command that it needs as a closure.
 //!
 //! Lock order: a CQ, then one work queue or SRQ. Two more locks are held while the program runs,
-//! before these: an extended CQ's current entry, and a QP's turn to make a batch.
+//! before these: an extended CQ's current entry, and a QP's batch lock.
 
 #![deny(unsafe_code)]
 
+mod backlog;
 mod batch;
 mod context;
 mod cq;
 mod error;
 #[allow(unsafe_code)]
 mod ffi;
+mod fork;
 mod qp;
 mod queues;
 mod request;
+mod sources;
 mod srq;
 #[allow(unsafe_code)]
 mod sys;

@@ -4,9 +4,10 @@
 
 use crate::{
     context::Context,
-    cq::{Attachment, Cq, Source},
+    cq::{Attachment, Cq},
     lock,
     queues::{Queue, Queues},
+    sources::{Source, SourceId},
     srq::Srq,
     sys::c,
     Errno, Result,
@@ -25,7 +26,7 @@ use std::{
 };
 
 /// What a QP is made from.
-pub struct Plan<'a> {
+pub struct QpInit<'a> {
     pub capacities: c::ibv_qp_cap,
     pub send_cq: &'a Arc<Cq>,
     pub receive_cq: &'a Arc<Cq>,
@@ -37,7 +38,7 @@ pub struct Qp {
     queues: Arc<Queues>,
     attachments: [Attachment; 2],
     /// Held throughout a batch.
-    turn: Mutex<()>,
+    batch_lock: Mutex<()>,
     hint: Hint,
     /// The flags that every send has.
     flags: HeaderFlags,
@@ -46,32 +47,33 @@ pub struct Qp {
 
 impl Qp {
     /// `command` creates the QP in the kernel and returns its number.
-    pub fn create(plan: Plan, command: impl FnOnce(CreateQp) -> Result<u32>) -> Result<Self> {
-        let cap = plan.capacities;
+    pub fn create(init: QpInit, command: impl FnOnce(CreateQp) -> Result<u32>) -> Result<Self> {
+        let cap = init.capacities;
         let queues = Arc::new(Queues::new(QpShape::new(
             QueueShape::send(cap.max_send_wr, cap.max_send_sge, cap.max_inline_data)?,
-            match plan.srq {
+            match init.srq {
                 Some(_) => QueueShape::receive(0, 0)?,
                 None => QueueShape::receive(cap.max_recv_wr, cap.max_recv_sge)?,
             },
         ))?);
-        let receives = match plan.srq {
+        let receives = match init.srq {
             Some(srq) => Source::Shared(srq.clone()),
             None => Source::Receive(queues.clone()),
         };
-        let send = Attachment::new(plan.send_cq, Source::Send(queues.clone()))?;
-        let receive = Attachment::new(plan.receive_cq, receives)?;
+        let send = Attachment::new(init.send_cq, Source::Send(queues.clone()))?;
+        let receive = Attachment::new(init.receive_cq, receives)?;
         let number = command(CreateQp {
-            ring: queues.memory.place(),
-            completion_context: Attachment::completion_context(&send, &receive),
+            ring: queues.memory.user_ring(),
+            completion_context: SourceId::completion_context(send.id, receive.id),
         })?;
+        queues.qp_number.get_or_init(|| number);
         Ok(Self {
             queues,
             attachments: [send, receive],
-            turn: Mutex::default(),
+            batch_lock: Mutex::default(),
             hint: Hint::Qp(number),
-            flags: HeaderFlags::SIGNALED.when(plan.signal_all),
-            has_srq: plan.srq.is_some(),
+            flags: HeaderFlags::SIGNALED.when(init.signal_all),
+            has_srq: init.srq.is_some(),
         })
     }
 
@@ -108,16 +110,16 @@ impl Qp {
                 return self.sends_to(queue);
             }
             drop(queue);
-            drop(self.turn());
+            drop(self.start_batch());
         }
     }
 
     /// Waits until no other thread is making a batch.
     #[inline]
-    pub fn turn(&self) -> Turn<'_> {
-        Turn {
+    pub fn start_batch(&self) -> BatchGuard<'_> {
+        BatchGuard {
             qp: self,
-            _guard: lock(&self.turn),
+            _guard: lock(&self.batch_lock),
         }
     }
 
@@ -143,12 +145,12 @@ impl Qp {
 
 /// The sole right to post sends. The queue is locked only for each step, so that the holder may
 /// poll in between.
-pub struct Turn<'a> {
+pub struct BatchGuard<'a> {
     qp: &'a Qp,
     _guard: MutexGuard<'a, ()>,
 }
 
-impl<'a> Turn<'a> {
+impl<'a> BatchGuard<'a> {
     /// For requests that stay pushed but not submitted.
     #[inline]
     pub fn step(&self) -> Posting<'a> {

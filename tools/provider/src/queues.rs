@@ -8,7 +8,7 @@ use rnic_wr::{
     queue::WorkQueue,
     shape::{QpShape, QueueShape},
 };
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 pub struct Queue {
     pub work: WorkQueue<Box<[Shadow]>>,
@@ -32,6 +32,8 @@ pub struct Queues {
     pub send: Mutex<Queue>,
     pub receive: Mutex<Queue>,
     pub memory: RingMemory,
+    /// Set once the kernel has made the QP.
+    pub qp_number: OnceLock<u32>,
 }
 
 impl Queues {
@@ -40,6 +42,7 @@ impl Queues {
             send: Queue::new(shape.send)?,
             receive: Queue::new(shape.receive)?,
             memory: RingMemory::new(shape.bytes())?,
+            qp_number: OnceLock::new(),
         })
     }
 }

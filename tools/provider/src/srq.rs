@@ -2,7 +2,7 @@
 
 //! Shared receive queues.
 
-use crate::{context::Context, lock, per_slot, sys::RingMemory, Result};
+use crate::{context::Context, fork::ForkMutex, per_slot, sys::RingMemory, Result};
 use rnic_wr::{
     completion::Completion,
     hint::Hint,
@@ -11,7 +11,7 @@ use rnic_wr::{
     uabi::UserRing,
     work::Cqe,
 };
-use std::sync::{Mutex, MutexGuard};
+use std::sync::MutexGuard;
 
 struct State {
     queue: SharedQueue<Box<[Tag]>>,
@@ -19,7 +19,7 @@ struct State {
 }
 
 pub struct Srq {
-    state: Mutex<State>,
+    state: ForkMutex<State>,
     hint: Hint,
 }
 
@@ -34,8 +34,8 @@ impl Srq {
         let queue = SharedQueue::new(shape, per_slot(&shape.ring)?);
         let memory = RingMemory::new(shape.ring.end())?;
         Ok(Self {
-            hint: Hint::Srq(command(memory.place())?),
-            state: Mutex::new(State { queue, memory }),
+            hint: Hint::Srq(command(memory.user_ring())?),
+            state: ForkMutex::new(State { queue, memory }),
         })
     }
 
@@ -46,7 +46,7 @@ impl Srq {
         depth: u32,
         command: impl FnOnce(Option<UserRing>) -> Result,
     ) -> Result<u32> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let old = *state.queue.shape();
         if depth <= old.ring.depth() {
             return command(None).map(|()| old.ring.depth());
@@ -55,7 +55,7 @@ impl Srq {
         let memory = RingMemory::new(shape.ring.end())?;
         let tags = per_slot(&shape.ring)?;
         let queue = state.queue.grown(&state.memory, shape, tags, &memory);
-        command(Some(memory.place()))?;
+        command(Some(memory.user_ring()))?;
         *state = State { queue, memory };
         Ok(shape.ring.depth())
     }
@@ -63,14 +63,19 @@ impl Srq {
     #[inline]
     pub fn receives(&self) -> SharedReceives<'_> {
         SharedReceives {
-            state: lock(&self.state),
+            state: self.state.lock(),
             hint: self.hint,
         }
     }
 
     #[inline]
     pub fn complete(&self, cqe: &Cqe) -> Option<Completion> {
-        lock(&self.state).queue.complete(cqe)
+        self.state.lock().queue.complete(cqe)
+    }
+
+    /// See [`ForkMutex::is_stuck`].
+    pub fn is_stuck(&self) -> bool {
+        self.state.is_stuck()
     }
 }
 

@@ -4,7 +4,7 @@
 //!
 //! The thread that polls holds only the current entry, not the CQ, so it may post and arm meanwhile.
 
-use super::{cq, object::Section, pointer};
+use super::{cq, object::GuardCell, pointer};
 use crate::{lock, sys::c, wc::work_completion, Errno, Result};
 use std::{
     ffi::c_int,
@@ -19,14 +19,14 @@ struct Entry {
 
 /// The current entry, locked from `ibv_start_poll` to `ibv_end_poll`.
 pub struct Cursor {
-    held: Section<MutexGuard<'static, Entry>>,
+    held: GuardCell<MutexGuard<'static, Entry>>,
     entry: Mutex<Entry>,
 }
 
 impl Cursor {
     pub fn new() -> Self {
         Self {
-            held: Section::new(),
+            held: GuardCell::new(),
             entry: Mutex::default(),
         }
     }

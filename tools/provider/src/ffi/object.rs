@@ -21,7 +21,7 @@ impl<C, T> Object<C, T> {
         const { assert!(size_of::<C>() != 0) };
         // SAFETY: The layout is not empty.
         let c = unsafe { alloc_zeroed(Layout::new::<Self>()) }.cast::<C>();
-        Errno::NO_ROOM.unless(!c.is_null())?;
+        Errno::NO_MEMORY.unless(!c.is_null())?;
         match init(c) {
             // SAFETY: The allocation has room for the state.
             Ok(state) => unsafe { Self::state(c).write(state) },
@@ -69,9 +69,9 @@ impl<C, T> Object<C, T> {
 /// Keeps a value that holds a lock, between the calls that open and close a critical section.
 ///
 /// The methods are for the thread that holds that lock, which makes their access exclusive.
-pub struct Section<T>(UnsafeCell<Option<T>>);
+pub struct GuardCell<T>(UnsafeCell<Option<T>>);
 
-impl<T> Section<T> {
+impl<T> GuardCell<T> {
     pub fn new() -> Self {
         Self(UnsafeCell::new(None))
     }

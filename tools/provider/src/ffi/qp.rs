@@ -4,12 +4,12 @@
 
 use super::{
     code, command, cq,
-    object::{Object, Section},
+    object::{GuardCell, Object},
     pointer, qp_ex, srq, Message,
 };
 use crate::{
     batch::Batch,
-    qp::{Plan, Qp},
+    qp::{Qp, QpInit},
     sys::c,
     Errno, Result,
 };
@@ -17,7 +17,7 @@ use std::ffi::c_int;
 
 pub struct State {
     /// From `ibv_wr_start` on. It borrows `qp`, so it is dropped first.
-    pub batch: Section<Batch<'static>>,
+    pub batch: GuardCell<Batch<'static>>,
     pub qp: Qp,
 }
 
@@ -43,17 +43,17 @@ fn supported(attr: &c::ibv_qp_init_attr_ex) -> bool {
 }
 
 /// Looks up the objects that `attr` names, which may be missing or another device's.
-unsafe fn plan<'a>(
+unsafe fn qp_init<'a>(
     context: *mut c::ibv_context,
     attr: &c::ibv_qp_init_attr_ex,
-) -> Result<Plan<'a>> {
+) -> Result<QpInit<'a>> {
     let (cqs, srq) = ([attr.send_cq, attr.recv_cq], attr.srq);
     // SAFETY: The verbs contract, and only this provider makes objects of this context.
     unsafe {
         let ours = |&cq: &*mut c::ibv_cq| !cq.is_null() && (*cq).context == context;
         Errno::INVALID.unless(cqs.iter().all(ours))?;
         Errno::INVALID.unless(srq.is_null() || (*srq).context == context)?;
-        Ok(Plan {
+        Ok(QpInit {
             capacities: attr.cap,
             send_cq: &cq::state(attr.send_cq).cq,
             receive_cq: &cq::state(attr.recv_cq).cq,
@@ -69,9 +69,9 @@ unsafe fn create(
 ) -> Result<*mut c::ibv_qp> {
     Errno::UNSUPPORTED.unless(supported(attr))?;
     // SAFETY: The verbs contract.
-    let plan = unsafe { plan(context, attr) }?;
+    let init = unsafe { qp_init(context, attr) }?;
     let outer = QpObject::create(|outer| {
-        let qp = Qp::create(plan, |private| {
+        let qp = Qp::create(init, |private| {
             let (mut request, mut response) = (Message::new(private), Message::new(()));
             // SAFETY: The verbs contract. A `verbs_qp` starts with an `ibv_qp`.
             unsafe {
@@ -79,7 +79,7 @@ unsafe fn create(
                 Ok((*outer.cast::<c::ibv_qp>()).qp_num)
             }
         })?;
-        let batch = Section::new();
+        let batch = GuardCell::new();
         Ok(State { batch, qp })
     })?;
     if attr.comp_mask & c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0 {

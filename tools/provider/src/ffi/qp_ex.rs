@@ -74,10 +74,10 @@ pub unsafe fn extend(outer: *mut c::verbs_qp) {
 }
 
 unsafe extern "C" fn start(qp: *mut ibv_qp_ex) {
-    // SAFETY: The verbs contract: the QP outlives the batch, which holds its turn to post.
+    // SAFETY: The verbs contract: the QP outlives the batch, which holds its batch lock.
     unsafe {
         let state = qp::state(qp.cast());
-        state.batch.open(Batch::new(state.qp.turn()));
+        state.batch.open(Batch::new(state.qp.start_batch()));
     }
 }
 

@@ -1,10 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The memory that the process shares with the adapter.
+//! The memory that the process shares with the adapter, and with its children.
 
 use crate::{Errno, Result};
-use rnic_wr::{hint::Hint, limits::PAGE_SIZE, ring::Memory, uabi::UserRing};
+use rnic_wr::{
+    hint::{Hint, Hints},
+    limits::PAGE_SIZE,
+    ring::Memory,
+    uabi::UserRing,
+};
 use std::{
+    cell::UnsafeCell,
     ffi::c_int,
     ptr,
     sync::atomic::{AtomicU32, Ordering},
@@ -31,6 +37,13 @@ impl Mapping {
         let base = base.cast();
         Ok(Self { base, length })
     }
+
+    /// Zeroed pages. They are shared, so after a fork both processes have the pages that are pinned.
+    fn anonymous(bytes: usize) -> Result<Self> {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_SHARED | libc::MAP_ANONYMOUS;
+        Self::new(bytes.next_multiple_of(PAGE_SIZE), access, flags, -1, 0)
+    }
 }
 
 impl Drop for Mapping {
@@ -48,20 +61,11 @@ pub struct RingMemory(Mapping);
 
 impl RingMemory {
     pub fn new(bytes: usize) -> Result<Self> {
-        let length = bytes.next_multiple_of(PAGE_SIZE);
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        let mapping = Mapping::new(length, access, flags, -1, 0)?;
-        // After a fork, copy-on-write must not part the process from the pinned pages.
-        // SAFETY: The range is this mapping, and the advice leaves its contents alone.
-        if unsafe { libc::madvise(mapping.base.cast(), length, libc::MADV_DONTFORK) } != 0 {
-            return Err(Errno::last());
-        }
-        Ok(Self(mapping))
+        Mapping::anonymous(bytes).map(Self)
     }
 
     /// What tells the driver where the memory is.
-    pub fn place(&self) -> UserRing {
+    pub fn user_ring(&self) -> UserRing {
         UserRing {
             address: self.0.base as u64,
             length: self.0.length as u64,
@@ -125,6 +129,43 @@ impl Memory for RingMemory {
         }
         #[cfg(not(target_arch = "x86_64"))]
         std::sync::atomic::fence(Ordering::SeqCst);
+    }
+}
+
+#[repr(C)]
+struct LockedHints {
+    locked: AtomicU32,
+    hints: UnsafeCell<Hints>,
+}
+
+/// The producer of a hint ring, of which there is one however many processes have the context.
+///
+/// Nobody waits for its lock, whose holder may have been stopped or killed.
+pub struct SharedHints(Mapping);
+
+impl SharedHints {
+    pub fn new() -> Result<Self> {
+        let mapping = Mapping::anonymous(size_of::<LockedHints>())?;
+        let initial = LockedHints {
+            locked: AtomicU32::new(0),
+            hints: UnsafeCell::default(),
+        };
+        // SAFETY: The mapping is new, large enough and aligned to a page.
+        unsafe { mapping.base.cast::<LockedHints>().write(initial) };
+        Ok(Self(mapping))
+    }
+
+    /// Runs `action` under the lock if that is free, and says whether it was.
+    pub fn try_with(&self, action: impl FnOnce(&mut Hints)) -> bool {
+        // SAFETY: `new` put it there, and each of its fields may change behind a reference.
+        let shared = unsafe { &*self.0.base.cast::<LockedHints>() };
+        if shared.locked.swap(1, Ordering::Acquire) != 0 {
+            return false;
+        }
+        // SAFETY: The lock is held. `Hints` is only integers, so it is valid in every process.
+        action(unsafe { &mut *shared.hints.get() });
+        shared.locked.store(0, Ordering::Release);
+        true
     }
 }
 

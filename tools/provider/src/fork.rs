@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What is needed to destroy objects in a forked child.
+//!
+//! A child shares the rings and the kernel's objects with its parent, and has a copy of the rest.
+//! Either process may go on using a QP, CQ or SRQ, but not both. Both may use the context, and either
+//! may destroy any object.
+
+use crate::lock;
+use std::{
+    process,
+    sync::{
+        atomic::{AtomicBool, Ordering},
+        Mutex, MutexGuard, TryLockError,
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+/// The process that made an object.
+pub struct Creator(u32);
+
+impl Creator {
+    pub fn current() -> Self {
+        Self(process::id())
+    }
+
+    /// This is a system call.
+    pub fn is_current(&self) -> bool {
+        self.0 == process::id()
+    }
+}
+
+/// A mutex that a thread of the parent may have held at the fork. The child lacks that thread, so
+/// there it stays locked.
+pub struct ForkMutex<T> {
+    mutex: Mutex<T>,
+    /// The last wait timed out, so the next need not be as long.
+    timed_out: AtomicBool,
+}
+
+impl<T> ForkMutex<T> {
+    const TIMEOUT: Duration = Duration::from_secs(1);
+
+    pub fn new(value: T) -> Self {
+        Self {
+            mutex: Mutex::new(value),
+            timed_out: AtomicBool::new(false),
+        }
+    }
+
+    #[inline]
+    pub fn lock(&self) -> MutexGuard<'_, T> {
+        lock(&self.mutex)
+    }
+
+    /// Whether it stays locked for so long that its holder must be gone.
+    pub fn is_stuck(&self) -> bool {
+        let start = Instant::now();
+        let stuck = loop {
+            if !matches!(self.mutex.try_lock(), Err(TryLockError::WouldBlock)) {
+                break false;
+            }
+            if self.timed_out.load(Ordering::Relaxed) || start.elapsed() > Self::TIMEOUT {
+                break true;
+            }
+            thread::sleep(Self::TIMEOUT / 1000);
+        };
+        self.timed_out.store(stuck, Ordering::Relaxed);
+        stuck
+    }
+}
