@@ -65,23 +65,32 @@ fn write_with_pauses(end: &Endpoint, rounds: usize) -> Outcome {
     Ok(())
 }
 
+/// The child needs an id of its own: the kernel refuses it the use of its parent's event channel.
 fn child_connects_an_inherited_qp(side: &Side) -> Outcome {
     become_unprivileged(LOCKED);
-    let id = side.pending_id(false)?;
-    let end = Endpoint::new(&Setup::default(), Some(&id))?;
+    let end = Endpoint::new(&Setup::default(), None)?;
+    end.qp.initialise()?;
     let receive = end.receive(&[end.memory.sge(0, 8)]);
-    succeeds(Child::spawn(|| {
+    let (near, far) = Channel::pair()?;
+    let number = end.qp.number;
+    let child = Child::spawn(move || {
+        let id = side.pending_id(false)?;
         match side.active {
-            true => id.connect(&ConnParam::default())?,
-            false => id.accept(&ConnParam::default())?,
+            true => id.connect_number(number)?,
+            false => id.accept_number(number)?,
         }
         id.expect(RDMA_CM_EVENT_ESTABLISHED);
+        far.send([]);
+        far.recv::<0>();
         Ok(())
-    })?);
+    })?;
+    near.recv::<0>();
     end.run(Op::Send, &[end.memory.put(8, b"forked")]);
     end.receives(&receive, 6);
     end.memory.assert_holds(0, b"forked");
     side.sync();
+    near.send([]);
+    succeeds(child);
     Ok(())
 }
 
