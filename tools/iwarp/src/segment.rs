@@ -3,7 +3,8 @@
 //! The headers of DDP and RDMAP. Offsets and sizes count from the start of the frame, so they
 //! include MPA's length field.
 
-use crate::{fpdu, Atomic, Fault};
+use crate::{fpdu, Fault};
+use rnic_transport::Atomic;
 
 pub const TAGGED_HEADER: usize = fpdu::LENGTH + 14;
 pub const UNTAGGED_HEADER: usize = fpdu::LENGTH + 18;

@@ -3,6 +3,7 @@
 //! MPA's request and reply (RFC 5044, section 7.1, and RFC 6581), and the terms they agree on.
 
 use crate::Fault;
+pub use rnic_transport::Depths;
 
 const HEADER: usize = 20;
 const ENHANCEMENT: usize = 4;
@@ -15,7 +16,9 @@ const REJECT: u8 = 0x20;
 const ENHANCED: u8 = 0x10;
 
 /// A read depth that is not up for negotiation, and also the mask of the field.
-const UNSTATED: u16 = 0x3fff;
+pub const UNSTATED: u16 = 0x3fff;
+/// The most to which an initiator raises its IRD.
+pub const MAX_IRD: u16 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -30,13 +33,6 @@ impl Kind {
             Self::Reply => b"MPA ID Rep Frame",
         }
     }
-}
-
-/// How many reads and atomics may be outstanding, inbound and outbound.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Depths {
-    pub ird: u16,
-    pub ord: u16,
 }
 
 /// The empty messages with which an initiator may say that it is ready to receive.
@@ -186,9 +182,12 @@ impl Startup {
         let ready = theirs.and_then(|theirs| theirs.ready);
         let (ird, ord) = theirs.map_or((UNSTATED, UNSTATED), |e| (e.depths.ird, e.depths.ord));
         depths.ord = depths.ord.min(ird);
+        if ord <= MAX_IRD {
+            depths.ird = depths.ird.max(ord);
+        }
         let fault = if ord != UNSTATED && ord > depths.ird {
             Some(Fault::InsufficientIrd)
-        } else if ready.is_some_and(|ready| !ready.write) {
+        } else if ready.is_some_and(|ready| !ready.write && !ready.read) {
             Some(Fault::NoMatchingReadySignal)
         } else {
             None
@@ -212,16 +211,9 @@ impl Startup {
         if let Some(Enhancement { depths, ready }) = self.enhancement {
             let signals = ready.unwrap_or_default();
             let word = |high, low, depth| (u16::from(high) << 15) | (u16::from(low) << 14) | depth;
-            data.extend(u16::to_be_bytes(word(
-                ready.is_some(),
-                signals.send,
-                depths.ird,
-            )));
-            data.extend(u16::to_be_bytes(word(
-                signals.write,
-                signals.read,
-                depths.ord,
-            )));
+            let ird: u16 = word(ready.is_some(), signals.send, depths.ird);
+            let ord: u16 = word(signals.write, signals.read, depths.ord);
+            data.extend([ird, ord].map(u16::to_be_bytes).as_flattened());
         }
         data.extend(&self.private_data);
         let length = (data.len() as u16).to_be_bytes();

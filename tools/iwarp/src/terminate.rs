@@ -3,7 +3,7 @@
 //! Faults, and the Terminate message that reports one (RFC 5040, section 4.8).
 
 use crate::segment::{self, Queue, Segment, Target};
-use crate::Refusal;
+use rnic_transport::{Access, Denial, Violation};
 
 /// A reason to end a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,8 +31,18 @@ pub enum Fault {
     ResponseRange,
     /// The peer would not understand the request.
     Unsupported,
-    /// The endpoint's reason, with its code.
-    Refused(u16),
+    Refused(Violation),
+}
+
+/// What a Terminate message means to the requester.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Access,
+    InvalidRequest,
+    NoReceive,
+    /// The peer has failed by itself.
+    Local,
+    Other,
 }
 
 const RDMAP_LOCAL: u8 = 0x00;
@@ -61,18 +71,35 @@ impl Fault {
             Self::Crc => 0x2002,
             Self::InsufficientIrd => 0x2006,
             Self::NoMatchingReadySignal => 0x2007,
-            Self::Refused(code) => code,
+            Self::Refused(violation) => match violation {
+                Violation::Local => 0x0000,
+                Violation::NotEnabled(_) => 0x0102,
+                Violation::CannotInvalidate(_) => 0x0109,
+                Violation::Misaligned => 0x0207,
+                Violation::BadReceive | Violation::BadSharedReceive => 0x1000,
+                Violation::NoReceive => 0x1202,
+                Violation::TooManyReads => 0x1203,
+                Violation::TooLong => 0x1205,
+                // DDP checks where a write goes. RDMAP checks rights, reads and atomics.
+                Violation::Denied { access, denial, .. } => match (access, denial) {
+                    (_, Denial::Rights) => 0x0102,
+                    (Access::Write, Denial::Key | Denial::Unmapped) => 0x1100,
+                    (Access::Write, Denial::Bounds) => 0x1101,
+                    (Access::Write, Denial::Owner) => 0x1102,
+                    (Access::Write, Denial::Wrap) => 0x1103,
+                    (_, Denial::Key | Denial::Unmapped) => 0x0100,
+                    (_, Denial::Bounds) => 0x0101,
+                    (_, Denial::Owner) => 0x0103,
+                    (_, Denial::Wrap) => 0x0104,
+                },
+            },
         }
     }
 }
 
-impl From<Refusal> for Fault {
-    /// For calls that cannot wait.
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::Wait => Self::Refused(0x1202),
-            Refusal::Terminate(code) => Self::Refused(code),
-        }
+impl From<Violation> for Fault {
+    fn from(violation: Violation) -> Self {
+        Self::Refused(violation)
     }
 }
 
@@ -127,6 +154,16 @@ impl Terminate {
     /// As [`Fault::code`] has it.
     pub fn code(&self) -> u16 {
         u16::from_be_bytes([self.bytes[0], self.bytes[1]])
+    }
+
+    pub fn cause(&self) -> Cause {
+        match self.code() {
+            0x0000 => Cause::Local,
+            0x0100..=0x01ff | 0x1100..=0x1103 => Cause::Access,
+            0x1202 => Cause::NoReceive,
+            0x0206 | 0x0207 | 0x1203 | 0x1205 => Cause::InvalidRequest,
+            _ => Cause::Other,
+        }
     }
 
     /// Where the offending segment was headed, if the message says.

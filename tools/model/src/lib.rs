@@ -2,21 +2,32 @@
 
 //! A model of the rnic adapter.
 //!
-//! A [`Device`] is the PCI function. It has no thread and no clock, and knows nothing of how it
-//! is attached: its owner maps guest memory, passes on register accesses, calls [`Device::step`]
+//! A [`Device`] is the PCI function. It has no thread, and knows nothing of how it is attached:
+//! its owner maps guest memory, passes on register accesses, calls [`Device::step`] with the time,
 //! and delivers the interrupts.
+//!
+//! Imports point one way: `device`, `adapter`, `commands`, `transport`, `core`, `qp`, `queues` and
+//! `memory` each use only those after them, and the small modules that all share.
 
 mod adapter;
+mod commands;
 mod config;
 pub mod control;
+mod core;
+mod counters;
 mod device;
-pub mod dma;
-pub mod engine;
 mod faults;
-pub mod net;
+mod memory;
+mod qp;
+mod queues;
+mod schedule;
 pub mod service;
+mod table;
 pub mod timing;
+pub mod transport;
 
+pub use adapter::Activity;
 pub use config::Config;
-pub use device::{Activity, Device, Space};
-pub use engine::Executed;
+pub use counters::Executed;
+pub use device::{Device, Space};
+pub use memory::{Dma, Unmapped};

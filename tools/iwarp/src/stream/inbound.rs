@@ -9,7 +9,8 @@ use super::notice::Notice;
 use super::{Ending, Peer, Sequences, Stream, SINK_STAG};
 use crate::segment::{self, Control, Opcode, Queue, Segment, Target};
 use crate::startup::Role;
-use crate::{fpdu, Buffer, Delivery, Endpoint, Fault, Refusal, Terminate};
+use crate::{fpdu, Fault, Terminate};
+use rnic_transport::{Buffer, Delivery, QueuePair, Violation};
 use std::mem;
 
 /// Other implementations quote more in a Terminate message than the RFC asks for.
@@ -49,32 +50,13 @@ impl Default for State {
     }
 }
 
-/// Why a segment is not taken.
-enum Halt {
-    Wait,
-    Fault(Fault),
-}
-
-impl From<Fault> for Halt {
-    fn from(fault: Fault) -> Self {
-        Self::Fault(fault)
-    }
-}
-
-impl From<Refusal> for Halt {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::Wait => Self::Wait,
-            _ => Self::Fault(refusal.into()),
-        }
-    }
-}
-
 #[derive(Debug, Default)]
 pub(super) struct Inbound {
     state: State,
     sequences: Sequences,
     stalled: bool,
+    /// The stalled message has waited long enough.
+    expired: bool,
     /// The bytes so far of the send in progress.
     received: Option<u32>,
     /// The bytes so far of the write and of the read response in progress.
@@ -84,7 +66,6 @@ pub(super) struct Inbound {
     written: u32,
     /// Announced for the next send.
     immediate: Option<[u8; 4]>,
-    placed: u32,
 }
 
 impl Inbound {
@@ -112,19 +93,24 @@ impl Stream {
     }
 
     /// Consumes what it can from the start of `bytes`, and returns how much.
-    pub fn receive(&mut self, endpoint: &mut impl Endpoint, bytes: &[u8]) -> Result<usize, Ending> {
+    pub fn receive(&mut self, qp: &mut impl QueuePair, bytes: &[u8]) -> Result<usize, Ending> {
         let mut consumed = 0;
         loop {
             let rest = &bytes[consumed..];
             let step = match self.inbound.state {
-                State::Placing(placing) => self.place(endpoint, placing, rest)?,
-                _ => self.begin(endpoint, rest)?,
+                State::Placing(placing) => self.place(qp, placing, rest)?,
+                _ => self.begin(qp, rest)?,
             };
             if step == 0 {
                 return Ok(consumed);
             }
             consumed += step;
         }
+    }
+
+    /// Makes it a fault if the stalled message lacks a receive once more.
+    pub fn stop_waiting(&mut self) {
+        self.inbound.expired = true;
     }
 
     /// Notes that the first `count` bytes of [`Want::Payload`] are in place.
@@ -135,11 +121,11 @@ impl Stream {
         }
     }
 
-    /// The ending for a [`Want::Payload`] that the endpoint refuses.
-    pub fn unwritable(&self, refusal: Refusal) -> Ending {
+    /// The ending for a [`Want::Payload`] that the QP refuses.
+    pub fn unwritable(&self, violation: Violation) -> Ending {
         match &self.inbound.state {
-            State::Placing(placing) => self.refuse(refusal.into(), &placing.segment),
-            State::Header(_) => Ending::local(refusal.into()),
+            State::Placing(placing) => self.refuse(violation.into(), &placing.segment),
+            State::Header(_) => Ending::local(violation.into()),
         }
     }
 
@@ -153,7 +139,7 @@ impl Stream {
             Opcode::ReadResponse | Opcode::AtomicResponse
         );
         let awaited = self.awaited.front().filter(|_| response);
-        Ending::found(fault, frame).blaming(awaited.map(|awaited| awaited.ticket))
+        Ending::found(fault, frame).blaming(awaited.map(|awaited| awaited.wqe))
     }
 
     fn short(&mut self, bytes: usize) -> Result<usize, Ending> {
@@ -162,7 +148,7 @@ impl Stream {
     }
 
     /// Takes a frame's header, or all of a frame that has no data to place.
-    fn begin(&mut self, endpoint: &mut impl Endpoint, bytes: &[u8]) -> Result<usize, Ending> {
+    fn begin(&mut self, qp: &mut impl QueuePair, bytes: &[u8]) -> Result<usize, Ending> {
         let Some(length) = fpdu::segment_length(bytes) else {
             return self.short(fpdu::LENGTH);
         };
@@ -179,6 +165,12 @@ impl Stream {
         }
         let start = &start[..needed.min(fpdu::LENGTH + length)];
         let segment = Segment::parse(start).map_err(|fault| Ending::found(fault, start))?;
+        if self.drops(&segment) {
+            self.inbound.state = State::default();
+            return bytes
+                .get(..size)
+                .map_or_else(|| self.short(size), |_| Ok(size));
+        }
         let whole = self
             .check_form(&segment)
             .map_err(|fault| self.refuse(fault, &segment))?;
@@ -195,15 +187,18 @@ impl Stream {
         let ready_signal = self.hear(&segment);
         self.inbound.state = State::default();
         let outcome = match segment.opcode {
-            Opcode::Write if whole => self.empty_write(endpoint, &segment, ready_signal),
+            Opcode::Write if whole => self.empty_write(qp, &segment, ready_signal),
             Opcode::Send if ready_signal => {
                 self.inbound.sequences.take(Queue::Send);
                 Ok(())
             }
-            opcode if Control::size(opcode).is_some() => self.control(endpoint, opcode, body),
-            _ => self.admit(endpoint, &segment).and_then(|(buffer, offset)| {
+            Opcode::ReadResponse if whole && segment.last && mem::take(&mut self.awaits_rtr) => {
+                Ok(())
+            }
+            opcode if Control::size(opcode).is_some() => self.control(qp, opcode, body),
+            _ => self.admit(qp, &segment).and_then(|(buffer, offset)| {
                 if whole {
-                    return self.finish(endpoint, &segment);
+                    return self.finish(qp, &segment);
                 }
                 self.inbound.state = State::Placing(Placing {
                     segment,
@@ -214,7 +209,20 @@ impl Stream {
                 Ok(())
             }),
         };
-        (self.settle(endpoint, outcome, taken)).map_err(|f| self.refuse_frame(f, &segment, frame))
+        let expired = mem::take(&mut self.inbound.expired);
+        let lacks = match outcome {
+            Ok(()) => false,
+            Err(Fault::Refused(Violation::NoReceive)) if !expired => true,
+            Err(fault) => return Err(self.refuse_frame(fault, &segment, frame)),
+        };
+        if lacks != self.inbound.stalled {
+            self.inbound.stalled = self.lacks_receive(qp, lacks);
+        }
+        match (lacks, self.drops(&segment)) {
+            (false, _) => Ok(taken),
+            (true, false) => Ok(0),
+            (true, true) => self.begin(qp, bytes),
+        }
     }
 
     /// Checks a segment's place in its queue and its length. Returns whether it has no data to
@@ -274,53 +282,23 @@ impl Stream {
         }
     }
 
-    /// Returns how many bytes a step consumes: `taken`, or none if it has to be repeated.
-    fn settle(
-        &mut self,
-        endpoint: &mut impl Endpoint,
-        outcome: Result<(), Halt>,
-        taken: usize,
-    ) -> Result<usize, Fault> {
-        let stalled = match outcome {
-            Ok(()) => false,
-            Err(Halt::Wait) => true,
-            Err(Halt::Fault(fault)) => return Err(fault),
-        };
-        if mem::replace(&mut self.inbound.stalled, stalled) != stalled && self.confirmed {
-            if stalled {
-                self.outbound.report(Notice::Waiting(self.inbound.placed));
-                // Confirmations are stuck behind this message, and the consumer may want a
-                // completion before it posts the receive.
-                self.outbound.presume_placed(endpoint);
-            } else {
-                self.outbound.report(Notice::Placed(self.inbound.placed));
-            }
-        }
-        Ok(if stalled { 0 } else { taken })
-    }
-
     fn empty_write(
         &mut self,
-        endpoint: &mut impl Endpoint,
+        qp: &mut impl QueuePair,
         segment: &Segment,
         ready_signal: bool,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), Fault> {
         match Notice::parse(segment.target).filter(|_| self.peer == Peer::Rnic) {
             Some(Notice::Immediate(data)) => self.inbound.immediate = Some(data),
-            Some(Notice::Placed(count)) => self.outbound.confirm(endpoint, count, false),
-            Some(Notice::Waiting(count)) => self.outbound.confirm(endpoint, count, true),
-            None if !ready_signal => return self.finish(endpoint, segment),
-            _ => {}
+            Some(notice) => self.acknowledged(qp, notice),
+            None if ready_signal => {}
+            None => return self.finish(qp, segment),
         }
         Ok(())
     }
 
     /// Decides where a segment's data goes, and checks all of that range.
-    fn admit(
-        &self,
-        endpoint: &mut impl Endpoint,
-        segment: &Segment,
-    ) -> Result<(Buffer, u64), Halt> {
+    fn admit(&self, qp: &mut impl QueuePair, segment: &Segment) -> Result<(Buffer, u64), Fault> {
         let length = segment.length;
         let (buffer, offset) = match (segment.opcode, segment.target) {
             (Opcode::Write, Target::Tagged { stag, offset }) => (Buffer::Writable(stag), offset),
@@ -333,47 +311,45 @@ impl Stream {
                 let have = self.inbound.response;
                 let left = awaited.length.ok_or(Fault::Opcode)? - have;
                 if length > 0 && stag != SINK_STAG {
-                    return Err(Fault::ResponseStag.into());
+                    return Err(Fault::ResponseStag);
                 }
                 let misplaced = length > 0 && offset != u64::from(have);
                 if misplaced || length > left || (segment.last && length < left) {
-                    return Err(Fault::ResponseRange.into());
+                    return Err(Fault::ResponseRange);
                 }
-                (Buffer::Sink(awaited.ticket), have.into())
+                (Buffer::Sink(awaited.wqe), have.into())
             }
         };
         if length > 0 {
-            endpoint.check(buffer, offset, length)?;
+            qp.check(buffer, offset, length)?;
         }
         Ok((buffer, offset))
     }
 
     fn place(
         &mut self,
-        endpoint: &mut impl Endpoint,
+        qp: &mut impl QueuePair,
         placing: Placing,
         bytes: &[u8],
     ) -> Result<usize, Ending> {
         let segment = &placing.segment;
         let count = bytes.len().min(placing.left as usize);
         if count > 0 {
-            (endpoint.write(placing.buffer, placing.offset, &bytes[..count]))
-                .map_err(|refusal| self.unwritable(refusal))?;
+            (qp.write(placing.buffer, placing.offset, &bytes[..count]))
+                .map_err(|violation| self.unwritable(violation))?;
             self.placed(count as u32);
             return Ok(count);
         }
         if bytes.len() < trailer(segment) {
             return Ok(0);
         }
-        let outcome = self.finish(endpoint, segment);
-        if outcome.is_ok() {
-            self.inbound.state = State::default();
-        }
-        (self.settle(endpoint, outcome, trailer(segment))).map_err(|f| self.refuse(f, segment))
+        (self.finish(qp, segment)).map_err(|fault| self.refuse(fault, segment))?;
+        self.inbound.state = State::default();
+        Ok(trailer(segment))
     }
 
     /// Accounts for a segment whose data is in place.
-    fn finish(&mut self, endpoint: &mut impl Endpoint, segment: &Segment) -> Result<(), Halt> {
+    fn finish(&mut self, qp: &mut impl QueuePair, segment: &Segment) -> Result<(), Fault> {
         let inbound = &mut self.inbound;
         match (segment.opcode, segment.target) {
             (Opcode::Write, _) => {
@@ -386,7 +362,7 @@ impl Stream {
             (_, Target::Tagged { .. }) if segment.last => {
                 inbound.response = 0;
                 if let Some(awaited) = self.awaited.pop_front() {
-                    endpoint.complete(awaited.ticket);
+                    qp.complete(awaited.wqe);
                 }
             }
             (_, Target::Tagged { .. }) => inbound.response += segment.length,
@@ -403,7 +379,7 @@ impl Stream {
                     invalidate: opcode.invalidates().then_some(invalidate),
                     written: false,
                 };
-                self.deliver(endpoint, delivery)?;
+                self.deliver(qp, delivery)?;
             }
             (_, Target::Untagged { offset, .. }) => {
                 inbound.received = Some(offset + segment.length)
@@ -412,21 +388,14 @@ impl Stream {
         Ok(())
     }
 
-    fn deliver(&mut self, endpoint: &mut impl Endpoint, delivery: Delivery) -> Result<(), Halt> {
-        endpoint.deliver(delivery)?;
+    fn deliver(&mut self, qp: &mut impl QueuePair, delivery: Delivery) -> Result<(), Fault> {
+        qp.deliver(delivery)?;
         self.inbound.received = None;
         self.inbound.immediate = None;
         self.inbound.written = 0;
         self.inbound.sequences.take(Queue::Send);
         self.count_placed();
         Ok(())
-    }
-
-    fn count_placed(&mut self) {
-        self.inbound.placed = self.inbound.placed.wrapping_add(1);
-        if self.confirmed {
-            self.outbound.report(Notice::Placed(self.inbound.placed));
-        }
     }
 
     /// Makes room for a read or an atomic, and returns its sequence number.
@@ -439,10 +408,10 @@ impl Stream {
 
     fn control(
         &mut self,
-        endpoint: &mut impl Endpoint,
+        qp: &mut impl QueuePair,
         opcode: Opcode,
         body: &[u8],
-    ) -> Result<(), Halt> {
+    ) -> Result<(), Fault> {
         match Control::parse(opcode, body)? {
             Control::Immediate(data) => {
                 let delivery = Delivery {
@@ -452,7 +421,7 @@ impl Stream {
                     invalidate: None,
                     written: true,
                 };
-                self.deliver(endpoint, delivery)?;
+                self.deliver(qp, delivery)?;
             }
             Control::Read {
                 sink_stag,
@@ -463,8 +432,7 @@ impl Stream {
             } => {
                 let sequence = self.admit_request()?;
                 if length > 0 {
-                    (endpoint.check(Buffer::Readable(stag), offset, length))
-                        .map_err(Fault::from)?;
+                    qp.check(Buffer::Readable(stag), offset, length)?;
                 }
                 let sink = Target::Tagged {
                     stag: sink_stag,
@@ -479,17 +447,17 @@ impl Stream {
                 atomic,
             } => {
                 let sequence = self.admit_request()?;
-                let value = (endpoint.atomic(stag, offset, atomic)).map_err(Fault::from)?;
+                let value = qp.atomic(stag, offset, atomic)?;
                 self.outbound.answer_atomic(sequence, id, value);
             }
             Control::AtomicResponse { id, value } => {
                 let awaited = (self.awaited.front())
                     .filter(|awaited| awaited.length.is_none() && awaited.sequence == id);
-                let ticket = awaited.ok_or(Fault::Opcode)?.ticket;
-                (endpoint.write(Buffer::Sink(ticket), 0, &value.to_ne_bytes()))?;
+                let wqe = awaited.ok_or(Fault::Opcode)?.wqe;
+                qp.write(Buffer::Sink(wqe), 0, &value.to_ne_bytes())?;
                 self.inbound.sequences.take(Queue::AtomicResponse);
                 self.awaited.pop_front();
-                endpoint.complete(ticket);
+                qp.complete(wqe);
             }
         }
         Ok(())

@@ -3,8 +3,9 @@
 //! An outgoing message, and the frames that it is cut into.
 
 use super::notice::Notice;
+use crate::fpdu;
 use crate::segment::{Control, Header, Opcode, Segment, Target};
-use crate::{fpdu, Buffer, Ticket};
+use rnic_transport::{Buffer, WqeId};
 use std::iter;
 
 /// A frame to send: its header, a range of memory and, if the stream is plain, zeros.
@@ -45,7 +46,7 @@ pub(super) enum Sequel {
     Nothing,
     /// The peer counts the message. It is all or the last part of a request, or else the first.
     Placed {
-        ticket: Ticket,
+        wqe: WqeId,
         last: bool,
     },
     /// The peer's request with this sequence number has been served.
@@ -67,6 +68,14 @@ impl Message {
             target: notice.target(),
             body: Body::Empty,
             sequel: Sequel::Nothing,
+        }
+    }
+
+    /// The request of a message that the peer counts.
+    pub fn wqe(&self) -> Option<WqeId> {
+        match self.sequel {
+            Sequel::Placed { wqe, .. } => Some(wqe),
+            _ => None,
         }
     }
 

@@ -5,20 +5,24 @@
 //! Receiving never waits for sending: what it queues is bounded by IRD. So reads in both
 //! directions cannot deadlock, and a peer that does not read cannot make a stream grow.
 
+mod acks;
 mod inbound;
 mod message;
 mod notice;
 mod outbound;
 
+pub use acks::Mode;
 pub use inbound::Want;
 pub use message::Frame;
 
 use crate::fpdu::{self, Sealer};
 use crate::segment::{Queue, Target};
 use crate::startup::{Role, Terms};
-use crate::{Fault, Terminate, Ticket};
+use crate::{Fault, Terminate};
+use acks::Acks;
 use inbound::Inbound;
 use outbound::Outbound;
+use rnic_transport::WqeId;
 use std::collections::VecDeque;
 
 /// The sink STag of every read. Responses come in order, so the oldest read says where they go,
@@ -32,7 +36,7 @@ pub struct Ending {
     pub fault: Option<Fault>,
     pub message: Terminate,
     /// The unfinished request that is to blame, if any.
-    pub culprit: Option<Ticket>,
+    pub culprit: Option<WqeId>,
 }
 
 impl Ending {
@@ -49,7 +53,15 @@ impl Ending {
         }
     }
 
-    fn blaming(self, culprit: Option<Ticket>) -> Self {
+    /// The ending that the peer would send for a fault of this request.
+    pub fn remote(fault: Fault, culprit: Option<WqeId>) -> Self {
+        Self {
+            fault: None,
+            ..Self::local(fault).blaming(culprit)
+        }
+    }
+
+    fn blaming(self, culprit: Option<WqeId>) -> Self {
         Self { culprit, ..self }
     }
 }
@@ -65,7 +77,7 @@ enum Peer {
 /// A read or an atomic that awaits its response.
 #[derive(Clone, Copy, Debug)]
 struct Awaited {
-    ticket: Ticket,
+    wqe: WqeId,
     sequence: u32,
     /// `None` for an atomic.
     length: Option<u32>,
@@ -99,8 +111,9 @@ pub struct Stream {
     peer: Peer,
     /// The longest segment for a peer that may need each frame to fit a TCP segment.
     segment_limit: usize,
-    /// Whether sends and writes complete only once the peer has placed them.
-    confirmed: bool,
+    acks: Acks,
+    /// The ready-to-receive message was a read, whose response has yet to come.
+    awaits_rtr: bool,
     /// Whether a frame has come from the peer.
     heard: bool,
     sealer: Sealer,
@@ -113,31 +126,26 @@ impl Stream {
     /// `mss` is the TCP connection's maximum segment size.
     pub fn new(terms: Terms, mss: usize) -> Self {
         let (peer, greet) = match terms.role {
-            Role::Initiator(Some(ready)) if ready.send => (Peer::Unknown, true),
-            Role::Initiator(ready) => (Peer::Foreign, ready.is_some()),
+            Role::Initiator(Some(ready)) if ready.write && ready.send => (Peer::Unknown, true),
+            Role::Initiator(ready) => (Peer::Foreign, ready.is_some_and(|ready| ready.write)),
             Role::Responder(_) => (Peer::Unknown, false),
         };
+        let awaits_rtr = matches!(terms.role, Role::Initiator(Some(ready)) if !ready.write);
         Self {
             terms,
             peer,
             segment_limit: fpdu::segment_limit(mss, terms.markers),
-            confirmed: false,
+            acks: Acks::default(),
+            awaits_rtr,
             heard: false,
             sealer: Sealer::new(terms.crc, terms.markers),
             inbound: Inbound::default(),
-            outbound: Outbound::new(greet),
+            outbound: Outbound::new(greet, awaits_rtr),
             awaited: VecDeque::new(),
         }
     }
 
-    /// Makes sends and writes complete only once the peer has placed them, as on InfiniBand. Both
-    /// sides must be rnic adapters, and must have agreed on it.
-    pub fn confirmed(mut self) -> Self {
-        self.confirmed = true;
-        self
-    }
-
-    /// Follows the endpoint's IRD, but keeps room for a read that says ready-to-receive.
+    /// Follows the QP's IRD, but keeps room for a read that says ready-to-receive.
     pub fn set_ird(&mut self, ird: u16) {
         let reads_first = matches!(self.terms.role, Role::Responder(Some(ready)) if ready.read);
         self.terms.depths.ird = ird.max(reads_first.into());
@@ -158,20 +166,15 @@ impl Stream {
         self.may_send()
     }
 
-    /// Whether the ready-to-receive message went to a foreign peer that has sent nothing since.
+    /// Whether a ready-to-receive write went to a foreign peer that has sent nothing since.
     pub fn is_unanswered(&self) -> bool {
-        let signalled = matches!(self.terms.role, Role::Initiator(Some(_)));
+        let signalled = matches!(self.terms.role, Role::Initiator(Some(ready)) if ready.write);
         signalled && self.peer == Peer::Foreign && !self.heard
     }
 
     /// Whether a request waits for a response or a confirmation.
     pub fn awaits_answer(&self) -> bool {
-        !self.awaited.is_empty() || self.outbound.first_unconfirmed().is_some()
-    }
-
-    /// The request for which the peer has said that it lacks a receive.
-    pub fn unreceived(&self) -> Option<Ticket> {
-        self.outbound.unreceived()
+        self.awaits_rtr || !self.awaited.is_empty() || self.first_unconfirmed().is_some()
     }
 
     fn may_send(&self) -> bool {
@@ -187,10 +190,10 @@ impl Stream {
                 ..
             }) => {
                 let mut awaited = self.awaited.iter();
-                awaited.find(|a| a.sequence == sequence).map(|a| a.ticket)
+                awaited.find(|a| a.sequence == sequence).map(|a| a.wqe)
             }
             // The peer has confirmed all that it placed.
-            _ if self.confirmed => self.outbound.first_unconfirmed(),
+            _ if self.is_confirmed() => self.first_unconfirmed(),
             Some(target) => self.outbound.still_sending(target),
             None => None,
         };

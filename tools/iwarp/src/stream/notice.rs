@@ -21,6 +21,10 @@ pub enum Notice {
     Placed(u32),
     /// The same, and the next one is waiting for a receive.
     Waiting(u32),
+    /// The same, and the next one, which was dropped, would now find a receive.
+    Ready(u32),
+    /// The requests that were dropped follow.
+    Retry,
 }
 
 impl Notice {
@@ -30,6 +34,8 @@ impl Notice {
             Self::Immediate(data) => (2, u32::from_be_bytes(data)),
             Self::Placed(count) => (3, count),
             Self::Waiting(count) => (4, count),
+            Self::Ready(count) => (5, count),
+            Self::Retry => (6, 0),
         };
         Target::Tagged {
             stag: STAG,
@@ -46,6 +52,8 @@ impl Notice {
             (2, data) => Some(Self::Immediate(data.to_be_bytes())),
             (3, count) => Some(Self::Placed(count)),
             (4, count) => Some(Self::Waiting(count)),
+            (5, count) => Some(Self::Ready(count)),
+            (6, 0) => Some(Self::Retry),
             _ => None,
         }
     }

@@ -9,7 +9,8 @@ use super::message::{Body, Frame, Message, Sequel};
 use super::notice::{self, Notice};
 use super::{Awaited, Ending, Peer, Sequences, Stream, SINK_STAG};
 use crate::segment::{Control, Opcode, Queue, Segment, Target};
-use crate::{fpdu, Buffer, Endpoint, Fault, Operation, Refusal, Request, Terminate, Ticket};
+use crate::{fpdu, Fault, Terminate};
+use rnic_transport::{Buffer, Op, QueuePair, Request, Violation, WqeId};
 use std::collections::VecDeque;
 use std::iter;
 
@@ -29,20 +30,29 @@ pub(super) struct Outbound {
     sequences: Sequences,
     /// The responses in the queue.
     serving: u16,
-    /// A request that cannot be queued before it is known what the peer is.
+    /// A request that has to wait for the peer's first frame.
     held: Option<Request>,
-    /// One entry for each message that the peer has yet to count, and whether it ends its request.
-    unconfirmed: VecDeque<(Ticket, bool)>,
-    confirmed: u32,
-    peer_waiting: bool,
 }
 
 impl Outbound {
-    pub fn new(greeting: bool) -> Self {
-        Self {
+    /// Starts with the ready-to-receive message, which is a greeting, a read or neither.
+    pub fn new(greeting: bool, read: bool) -> Self {
+        let mut this = Self {
             greeting,
             ..Self::default()
+        };
+        if read {
+            // Some cards give STag 0 a meaning of its own, even in an empty read.
+            let control = read_request(1, 0, 0);
+            let target = this.next_on(Queue::Request, 0);
+            this.push(
+                Opcode::ReadRequest,
+                target,
+                Body::Control(control),
+                Sequel::Nothing,
+            );
         }
+        this
     }
 
     pub fn greet(&mut self) {
@@ -105,29 +115,29 @@ impl Outbound {
             self.queue
                 .push_back(Message::notice(Notice::Immediate(data)));
         }
-        let invalidates = request.operation == Operation::SendInvalidate;
+        let invalidates = request.op == Op::SendInvalidate;
         let (opcode, stag) = match (request.solicited, invalidates) {
             (false, false) => (Opcode::Send, 0),
             (true, false) => (Opcode::SendSolicited, 0),
-            (false, true) => (Opcode::SendInvalidate, request.stag),
-            (true, true) => (Opcode::SendSolicitedInvalidate, request.stag),
+            (false, true) => (Opcode::SendInvalidate, request.key),
+            (true, true) => (Opcode::SendSolicitedInvalidate, request.key),
         };
-        let ticket = request.ticket;
+        let wqe = request.wqe;
         let target = self.next_on(Queue::Send, stag);
-        let body = Body::Data(Buffer::Source(ticket), 0, request.length);
-        self.push(opcode, target, body, Sequel::Placed { ticket, last: true });
+        let body = Body::Data(Buffer::Source(wqe), 0, request.length);
+        self.push(opcode, target, body, Sequel::Placed { wqe, last: true });
     }
 
     fn push_write(&mut self, request: Request) {
-        let Request { ticket, offset, .. } = request;
+        let (wqe, offset) = (request.wqe, request.address);
         // The STag of an empty write means nothing, and must not make it look like a notice.
-        let stag = match (request.length, request.stag) {
+        let stag = match (request.length, request.key) {
             (0, notice::STAG) => 0,
             (_, stag) => stag,
         };
-        let body = Body::Data(Buffer::Source(ticket), 0, request.length);
+        let body = Body::Data(Buffer::Source(wqe), 0, request.length);
         let last = request.immediate.is_none();
-        let sequel = Sequel::Placed { ticket, last };
+        let sequel = Sequel::Placed { wqe, last };
         self.push(Opcode::Write, Target::Tagged { stag, offset }, body, sequel);
         if let Some(data) = request.immediate {
             let opcode = match request.solicited {
@@ -136,34 +146,28 @@ impl Outbound {
             };
             let target = self.next_on(Queue::Send, 0);
             let body = Body::Control(Control::Immediate(data));
-            self.push(opcode, target, body, Sequel::Placed { ticket, last: true });
+            self.push(opcode, target, body, Sequel::Placed { wqe, last: true });
         }
     }
 
     /// Queues the messages of a request, and returns the response to await, if any.
     fn push_request(&mut self, request: Request) -> Option<Awaited> {
-        let Request { stag, offset, .. } = request;
+        let (stag, offset) = (request.key, request.address);
         let sequence = self.sequences.peek(Queue::Request);
-        let (opcode, control, length) = match request.operation {
-            Operation::Send | Operation::SendInvalidate => {
+        let (opcode, control, length) = match request.op {
+            Op::Send | Op::SendInvalidate => {
                 self.push_send(request);
                 return None;
             }
-            Operation::Write => {
+            Op::Write => {
                 self.push_write(request);
                 return None;
             }
-            Operation::Read => {
-                let control = Control::Read {
-                    sink_stag: SINK_STAG,
-                    sink_offset: 0,
-                    length: request.length,
-                    stag,
-                    offset,
-                };
+            Op::Read => {
+                let control = read_request(stag, offset, request.length);
                 (Opcode::ReadRequest, control, Some(request.length))
             }
-            Operation::Atomic(atomic) => {
+            Op::Atomic(atomic) => {
                 let control = Control::Atomic {
                     id: sequence,
                     stag,
@@ -176,56 +180,41 @@ impl Outbound {
         let target = self.next_on(Queue::Request, 0);
         self.push(opcode, target, Body::Control(control), Sequel::Nothing);
         Some(Awaited {
-            ticket: request.ticket,
+            wqe: request.wqe,
             sequence,
             length,
         })
     }
 
-    /// Completes what the peer says it has placed. A count that is not ahead says nothing new.
-    pub fn confirm(&mut self, endpoint: &mut impl Endpoint, count: u32, waiting: bool) {
-        let fresh = count.wrapping_sub(self.confirmed) as usize;
-        if fresh <= self.unconfirmed.len() {
-            self.complete_unconfirmed(endpoint, fresh);
-            self.peer_waiting = waiting;
-        }
+    /// Moves the queued requests to `withdrawn`, even one that has partly gone. Responses stay.
+    pub fn withdraw(&mut self, withdrawn: &mut VecDeque<Message>) {
+        let is_response = |message: &Message| matches!(message.sequel, Sequel::Served(_));
+        self.sent *= u32::from(self.queue.front().is_some_and(is_response));
+        let retry = Notice::Retry.target();
+        let is_retry = |message: &Message| message.target == retry && message.wqe().is_none();
+        withdrawn.extend(
+            self.queue
+                .iter()
+                .filter(|m| !is_response(m) && !is_retry(m)),
+        );
+        self.queue.retain(is_response);
+        let lengths = self.queue.iter().map(|m| u64::from(m.data_length()));
+        self.unsent = lengths.sum::<u64>() - u64::from(self.sent);
     }
 
-    /// Completes all that has been sent, as plain iWARP would have.
-    pub fn presume_placed(&mut self, endpoint: &mut impl Endpoint) {
-        if !self.peer_waiting {
-            self.complete_unconfirmed(endpoint, self.unconfirmed.len());
-        }
-    }
-
-    fn complete_unconfirmed(&mut self, endpoint: &mut impl Endpoint, count: usize) {
-        self.confirmed = self.confirmed.wrapping_add(count as u32);
-        for (ticket, last) in self.unconfirmed.drain(..count) {
-            if last {
-                endpoint.complete(ticket);
-            }
+    pub fn retry(&mut self, messages: impl Iterator<Item = Message>) {
+        for m in iter::once(Message::notice(Notice::Retry)).chain(messages) {
+            self.push(m.opcode, m.target, m.body, m.sequel);
         }
     }
 
     /// The send or write that has partly gone.
-    fn in_progress(&self) -> Option<Ticket> {
-        match self.queue.front()?.sequel {
-            Sequel::Placed { ticket, .. } if self.sent > 0 => Some(ticket),
-            _ => None,
-        }
-    }
-
-    pub fn first_unconfirmed(&self) -> Option<Ticket> {
-        let whole = self.unconfirmed.front().map(|&(ticket, _)| ticket);
-        whole.or_else(|| self.in_progress())
-    }
-
-    pub fn unreceived(&self) -> Option<Ticket> {
-        self.first_unconfirmed().filter(|_| self.peer_waiting)
+    pub fn in_progress(&self) -> Option<WqeId> {
+        self.queue.front()?.wqe().filter(|_| self.sent > 0)
     }
 
     /// The request that sent a segment to `quoted`, if it has not finished.
-    pub fn still_sending(&self, quoted: Target) -> Option<Ticket> {
+    pub fn still_sending(&self, quoted: Target) -> Option<WqeId> {
         let target = self.queue.front()?.target;
         let distance = match (quoted, target) {
             (Target::Tagged { offset, .. }, Target::Tagged { offset: start, .. }) => {
@@ -247,24 +236,27 @@ impl Stream {
         }
     }
 
-    /// Takes a batch of requests from the endpoint.
-    pub fn fill(&mut self, endpoint: &mut impl Endpoint) -> Result<(), Ending> {
+    /// Takes a batch of requests from the QP.
+    pub fn fill(&mut self, qp: &mut impl QueuePair) -> Result<(), Ending> {
         if !self.may_send() {
-            // The endpoint's local work must not wait for the peer.
+            // The QP's local work must not wait for the peer.
             let held = &mut self.outbound.held;
-            *held = held.or_else(|| endpoint.next_request());
+            *held = held.or_else(|| qp.next_request());
             return Ok(());
         }
-        let out = &mut self.outbound;
-        while out.queue.len() < BATCH_MESSAGES && out.unsent < BATCH_BYTES {
-            let Some(request) = out.held.take().or_else(|| endpoint.next_request()) else {
+        let (paused, out) = (self.is_paused(), &mut self.outbound);
+        while !paused && out.queue.len() < BATCH_MESSAGES && out.unsent < BATCH_BYTES {
+            let Some(request) = out.held.take().or_else(|| qp.next_request()) else {
                 break;
             };
-            let private = request.immediate.is_some() && request.operation != Operation::Write;
-            if private && self.peer != Peer::Rnic {
-                if self.peer == Peer::Foreign && out.queue.is_empty() {
-                    return Err(Ending::local(Fault::Unsupported).blaming(Some(request.ticket)));
-                }
+            let private = request.immediate.is_some() && request.op != Op::Write;
+            if private && self.peer == Peer::Foreign && out.queue.is_empty() {
+                return Err(Ending::local(Fault::Unsupported).blaming(Some(request.wqe)));
+            }
+            // The ready-to-receive read takes a place in the peer's IRD, of which ORD knows nothing.
+            if (private && self.peer != Peer::Rnic)
+                || (self.awaits_rtr && request.op.has_response())
+            {
                 out.held = Some(request);
                 break;
             }
@@ -282,7 +274,7 @@ impl Stream {
         self.outbound.notices().next().is_some() || !self.outbound.queue.is_empty()
     }
 
-    /// The bytes of the endpoint's memory in [`Self::frames`].
+    /// The bytes of the QP's memory in [`Self::frames`].
     pub fn unsent(&self) -> u64 {
         self.outbound.unsent
     }
@@ -303,7 +295,7 @@ impl Stream {
     }
 
     /// Notes that the first of [`Self::frames`] has gone.
-    pub fn advance(&mut self, endpoint: &mut impl Endpoint) {
+    pub fn advance(&mut self, qp: &mut impl QueuePair) {
         let limit = self.segment_limit();
         let out = &mut self.outbound;
         if std::mem::take(&mut out.greeting) || out.report.take().is_some() {
@@ -323,21 +315,14 @@ impl Stream {
         out.queue.pop_front();
         out.sent = 0;
         match message.sequel {
-            Sequel::Placed { ticket, last } if self.confirmed => {
-                out.unconfirmed.push_back((ticket, last));
-                if self.inbound.is_stalled() {
-                    out.presume_placed(endpoint);
-                }
-            }
-            Sequel::Placed { ticket, last: true } => endpoint.complete(ticket),
             Sequel::Served(_) => out.serving -= 1,
-            _ => {}
+            _ => self.sent(qp, message),
         }
     }
 
     /// Copies the first frame to `out` and advances. Returns its size, or 0 if there is no frame
     /// or no room.
-    pub fn stage(&mut self, endpoint: &mut impl Endpoint, out: &mut [u8]) -> Result<usize, Ending> {
+    pub fn stage(&mut self, qp: &mut impl QueuePair, out: &mut [u8]) -> Result<usize, Ending> {
         let Some(frame) = self.frames().next() else {
             return Ok(0);
         };
@@ -348,16 +333,16 @@ impl Stream {
         out[..header.len()].copy_from_slice(header);
         if let Some((buffer, offset, length)) = frame.payload {
             let data = &mut out[header.len()..][..length as usize];
-            (endpoint.read(buffer, offset, data)).map_err(|refusal| self.unreadable(refusal))?;
+            (qp.read(buffer, offset, data)).map_err(|violation| self.unreadable(violation))?;
         }
         self.sealer.seal(out, frame.segment_size());
-        self.advance(endpoint);
+        self.advance(qp);
         Ok(out.len())
     }
 
-    /// The ending for a first frame whose payload the endpoint refuses.
-    pub fn unreadable(&self, refusal: Refusal) -> Ending {
-        let fault = refusal.into();
+    /// The ending for a first frame whose payload the QP refuses.
+    pub fn unreadable(&self, violation: Violation) -> Ending {
+        let fault = violation.into();
         let sent = self.outbound.sent;
         match self.outbound.queue.front() {
             Some(&Message {
@@ -383,16 +368,12 @@ impl Stream {
                 let header = frame.map(|frame| frame.header).unwrap_or_default();
                 Ending::found(fault, header.as_bytes())
             }
-            Some(&Message {
-                sequel: Sequel::Placed { ticket, .. },
-                ..
-            }) => Ending::local(fault).blaming(Some(ticket)),
-            _ => Ending::local(fault),
+            message => Ending::local(fault).blaming(message.and_then(Message::wqe)),
         }
     }
 
-    /// Drops all messages, and returns the last frames: the notices that are due, and `terminate`.
-    pub fn farewell(mut self, terminate: Option<Terminate>) -> Vec<u8> {
+    /// The last frames, in place of all messages: the notices that are due, and `terminate`.
+    pub fn farewell(&self, terminate: Option<Terminate>) -> Vec<u8> {
         let notices =
             (self.outbound.notices()).map(|notice| notice.segment(0, fpdu::MIN_SEGMENT).encode());
         let terminate = terminate.map(|message| {
@@ -404,15 +385,25 @@ impl Stream {
             };
             *segment.encode().put(message.as_bytes())
         });
-        let mut bytes = Vec::new();
+        let (mut bytes, mut sealer) = (Vec::new(), self.sealer);
         for header in notices.chain(terminate) {
             let start = bytes.len();
             let size = header.as_bytes().len() - fpdu::LENGTH;
             bytes.extend(header.as_bytes());
-            bytes.resize(start + self.sealer.size(size), 0);
-            self.sealer.seal(&mut bytes[start..], size);
+            bytes.resize(start + sealer.size(size), 0);
+            sealer.seal(&mut bytes[start..], size);
         }
         bytes
+    }
+}
+
+fn read_request(stag: u32, offset: u64, length: u32) -> Control {
+    Control::Read {
+        sink_stag: SINK_STAG,
+        sink_offset: 0,
+        length,
+        stag,
+        offset,
     }
 }
 

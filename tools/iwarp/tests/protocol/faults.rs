@@ -5,10 +5,11 @@
 use crate::hex;
 use crate::side::{converse, request, Side, DEPTHS, WHOLE};
 use rnic_iwarp::startup::Role;
-use rnic_iwarp::{Ending, Fault, Operation, Request};
+use rnic_iwarp::{Ending, Fault};
+use rnic_transport::{Op, Request};
 
 fn victim(crc: bool) -> Side {
-    let mut side = Side::towards_stranger(Role::Initiator(None), crc, false, 1460);
+    let mut side = Side::towards_foreign(Role::Initiator(None), crc, false, 1460);
     side.qp.receives.push_back(vec![0; 4]);
     side
 }
@@ -104,7 +105,7 @@ fn each_bad_segment_draws_its_code_and_places_nothing() {
 #[test]
 fn no_byte_of_a_frame_with_a_wrong_crc_is_placed() {
     let mut sender = victim(true);
-    sender.qp.post(request(Operation::Write, 0, 33));
+    sender.qp.post(request(Op::Write, 0, 33));
     let good = sender.output();
     for bit in 16..good.len() * 8 {
         let (mut side, mut bad) = (victim(true), good.clone());
@@ -131,11 +132,11 @@ fn a_read_response_must_be_the_one_that_was_asked_for() {
         ),
     ] {
         let mut side = victim(false);
-        let ticket = side.qp.post(request(Operation::Read, 0, 2));
+        let wqe = side.qp.post(request(Op::Read, 0, 2));
         side.output();
         let before = side.qp.clone();
         let ending = side.input(&frame(response)).unwrap_err();
-        assert_eq!((ending.fault, ending.culprit), (Some(fault), Some(ticket)));
+        assert_eq!((ending.fault, ending.culprit), (Some(fault), Some(wqe)));
         assert!(side.qp == before);
     }
 }
@@ -164,7 +165,7 @@ fn memory_withdrawn_in_mid_frame_is_not_written() {
 #[test]
 fn memory_withdrawn_in_mid_response_fails_that_read() {
     let (mut reader, mut side) = (victim(false), victim(false));
-    let tickets = [10, 3000].map(|length| reader.qp.post(request(Operation::Read, 0, length)));
+    let wqes = [10, 3000].map(|length| reader.qp.post(request(Op::Read, 0, length)));
     side.input(&reader.output()).unwrap();
     let mut room = [0; 1460];
     for _ in 0..2 {
@@ -176,22 +177,22 @@ fn memory_withdrawn_in_mid_response_fails_that_read() {
     let rest = "0100e000 002e 4141 00000000 00000001 00000002 00000000
         73696e6b 00000000000005a0 00000618 00001234 00000000000005e0";
     assert_eq!(ending.message.as_bytes(), hex(rest));
-    assert_eq!(tell(side, ending, &mut reader).culprit, Some(tickets[1]));
-    assert_eq!(reader.qp.completed, tickets[..1]);
+    assert_eq!(tell(side, ending, &mut reader).culprit, Some(wqes[1]));
+    assert_eq!(reader.qp.completed, wqes[..1]);
 }
 
 #[test]
 fn a_write_is_blamed_only_while_it_is_being_sent() {
     for (length, blamed) in [(100, false), (3000, true)] {
         let (mut writer, mut side) = (victim(false), victim(false));
-        let ticket = writer.qp.post(request(Operation::Write, 1 << 17, length));
+        let wqe = writer.qp.post(request(Op::Write, 1 << 17, length));
         let mut room = [0; 1460];
         writer.stream.fill(&mut writer.qp).unwrap();
         let size = writer.stream.stage(&mut writer.qp, &mut room).unwrap();
         let ending = side.input(&room[..size]).unwrap_err();
         assert_eq!(
             tell(side, ending, &mut writer).culprit,
-            blamed.then_some(ticket)
+            blamed.then_some(wqe)
         );
     }
 }
@@ -201,10 +202,10 @@ fn a_confirmed_stream_blames_the_very_request() {
     let mut sides = Side::pair(false, true);
     converse(&mut sides, WHOLE);
     let [mut writer, mut side] = sides;
-    let tickets = [0, 1 << 17, 0].map(|at| writer.qp.post(request(Operation::Write, at, 1)));
+    let wqes = [0, 1 << 17, 0].map(|at| writer.qp.post(request(Op::Write, at, 1)));
     let ending = side.input(&writer.output()).unwrap_err();
-    assert_eq!(tell(side, ending, &mut writer).culprit, Some(tickets[1]));
-    assert_eq!(writer.qp.completed, tickets[..1]);
+    assert_eq!(tell(side, ending, &mut writer).culprit, Some(wqes[1]));
+    assert_eq!(writer.qp.completed, wqes[..1]);
 }
 
 #[test]
@@ -212,7 +213,7 @@ fn a_send_with_immediate_data_is_refused_towards_other_peers() {
     let [mut unanswered, _] = Side::pair(false, false);
     let with_data = Request {
         immediate: Some([1; 4]),
-        ..request(Operation::Send, 0, 1)
+        ..request(Op::Send, 0, 1)
     };
     unanswered.qp.post(with_data);
     assert_eq!(unanswered.frames().unwrap().len(), 1, "only the greeting");
@@ -223,7 +224,7 @@ fn a_send_with_immediate_data_is_refused_towards_other_peers() {
     );
 
     let mut side = victim(false);
-    let tickets = [request(Operation::Send, 0, 1), with_data].map(|request| side.qp.post(request));
-    assert_eq!(side.frames().unwrap_err().culprit, Some(tickets[1]));
-    assert_eq!(side.qp.completed, tickets[..1]);
+    let wqes = [request(Op::Send, 0, 1), with_data].map(|request| side.qp.post(request));
+    assert_eq!(side.frames().unwrap_err().culprit, Some(wqes[1]));
+    assert_eq!(side.qp.completed, wqes[..1]);
 }

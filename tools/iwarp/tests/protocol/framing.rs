@@ -5,19 +5,20 @@
 use crate::side::{request, Side};
 use crate::{hex, seeded};
 use proptest::prelude::*;
+use rnic_iwarp::fpdu;
 use rnic_iwarp::startup::Role;
-use rnic_iwarp::{fpdu, Atomic, Operation, Request};
+use rnic_transport::{Atomic, Op, Request};
 
 fn sender(crc: bool, markers: bool, mss: usize) -> Side {
-    Side::towards_stranger(Role::Initiator(None), crc, markers, mss)
+    Side::towards_foreign(Role::Initiator(None), crc, markers, mss)
 }
 
 /// The frames of sends that hold only zeros, with markers and CRC.
 fn marked_zeros(lengths: &[u32]) -> Vec<Vec<u8>> {
     let mut side = sender(true, true, 1460);
     for &length in lengths {
-        let ticket = side.qp.post(request(Operation::Send, 0, length));
-        side.qp.buffers.insert(ticket, vec![0; length as usize]);
+        let wqe = side.qp.post(request(Op::Send, 0, length));
+        side.qp.buffers.insert(wqe, vec![0; length as usize]);
     }
     side.frames().unwrap()
 }
@@ -39,28 +40,28 @@ fn each_request_has_the_layout_of_its_rfc() {
     };
     let with_data = Request {
         immediate: Some([1, 2, 3, 4]),
-        ..request(Operation::Write, 0, 0)
+        ..request(Op::Write, 0, 0)
     };
     let write = "000e c140 00001234 0000000000000040 00000000";
     let cases = [
         (
-            request(Operation::Write, 1, 1),
+            request(Op::Write, 1, 1),
             "000f c140 00001234 0000000000000041 00 000000",
         ),
         (
-            solicited(request(Operation::Send, 0, 0)),
+            solicited(request(Op::Send, 0, 0)),
             "0012 4145 00000000 00000000 00000001 00000000",
         ),
         (
-            request(Operation::SendInvalidate, 0, 0),
+            request(Op::SendInvalidate, 0, 0),
             "0012 4144 00001234 00000000 00000001 00000000",
         ),
         (
-            solicited(request(Operation::SendInvalidate, 0, 0)),
+            solicited(request(Op::SendInvalidate, 0, 0)),
             "0012 4146 00001234 00000000 00000001 00000000",
         ),
         (
-            request(Operation::Read, 2, 7),
+            request(Op::Read, 2, 7),
             "002e 4141 00000000 00000001 00000001 00000000
              73696e6b 0000000000000000 00000007 00001234 0000000000000042",
         ),
@@ -73,12 +74,12 @@ fn each_request_has_the_layout_of_its_rfc() {
             &format!("{write} 001a 4149 00000000 00000000 00000001 00000000 00000000 01020304"),
         ),
         (
-            request(Operation::Atomic(Atomic::fetch_add(5)), 0, 8),
+            request(Op::Atomic(Atomic::fetch_add(5)), 0, 8),
             "0046 414a 00000000 00000001 00000001 00000000 00000000 00000001 00001234
              0000000000000040 0000000000000005 0000000000000000 0000000000000000 ffffffffffffffff",
         ),
         (
-            request(Operation::Atomic(Atomic::compare_swap(6, 7)), 0, 8),
+            request(Op::Atomic(Atomic::compare_swap(6, 7)), 0, 8),
             "0046 414a 00000000 00000001 00000001 00000000 00000002 00000001 00001234
              0000000000000040 0000000000000007 ffffffffffffffff 0000000000000006 ffffffffffffffff",
         ),
@@ -121,7 +122,7 @@ proptest! {
         let mut side = sender(true, true, mss);
         let mut peer = sender(false, false, mss);
         for &length in &lengths {
-            side.qp.post(request(Operation::Send, 0, length));
+            side.qp.post(request(Op::Send, 0, length));
             peer.qp.receives.push_back(vec![0; length as usize]);
         }
         let mut position = 0;

@@ -3,9 +3,9 @@
 //! A stream with a queue pair in ordinary memory.
 
 use rnic_iwarp::startup::{Depths, Role, Startup, Terms};
-use rnic_iwarp::{
-    fpdu, Atomic, Buffer, Delivery, Ending, Endpoint, Operation, Refusal, Request, Stream, Ticket,
-    Want,
+use rnic_iwarp::{fpdu, Ending, Mode, Stream, Want};
+use rnic_transport::{
+    Access, Atomic, Buffer, Delivery, Denial, Op, QueuePair, Request, Violation, WqeId,
 };
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -21,13 +21,13 @@ pub fn pattern(seed: u32, length: usize) -> Vec<u8> {
     (0..length as u32).map(byte).collect()
 }
 
-pub fn request(operation: Operation, offset: u64, length: u32) -> Request {
+pub fn request(op: Op, offset: u64, length: u32) -> Request {
     Request {
-        ticket: 0,
-        operation,
+        wqe: 0,
+        op,
         length,
-        stag: STAG,
-        offset: REGION.start as u64 + offset,
+        key: STAG,
+        address: REGION.start as u64 + offset,
         immediate: None,
         solicited: false,
     }
@@ -40,82 +40,92 @@ pub struct Qp {
     pub withdrawn: bool,
     pub posted: VecDeque<Request>,
     /// Each request's own memory.
-    pub buffers: BTreeMap<Ticket, Vec<u8>>,
-    pub completed: Vec<Ticket>,
+    pub buffers: BTreeMap<WqeId, Vec<u8>>,
+    pub completed: Vec<WqeId>,
     pub receives: VecDeque<Vec<u8>>,
     pub delivered: Vec<(Delivery, Vec<u8>)>,
-    reading: Vec<Ticket>,
+    reading: Vec<WqeId>,
     /// The latest range that passed a check.
     checked: Option<(Buffer, Range<u64>)>,
 }
 
 impl Qp {
-    pub fn post(&mut self, request: Request) -> Ticket {
-        let ticket = self.buffers.len() as Ticket;
-        (self.buffers).insert(ticket, pattern(ticket, request.length as usize));
-        self.posted.push_back(Request { ticket, ..request });
-        ticket
+    pub fn post(&mut self, request: Request) -> WqeId {
+        let wqe = self.buffers.len() as WqeId;
+        (self.buffers).insert(wqe, pattern(wqe, request.length as usize));
+        self.posted.push_back(Request { wqe, ..request });
+        wqe
     }
 
-    fn find(&mut self, buffer: Buffer, offset: u64, length: usize) -> Result<&mut [u8], Refusal> {
+    fn find(&mut self, buffer: Buffer, offset: u64, length: usize) -> Result<&mut [u8], Violation> {
         let range = offset as usize..(offset as usize).saturating_add(length);
         let inside = REGION.start <= range.start && range.end <= REGION.end;
-        let (memory, code) = match buffer {
-            Buffer::Source(ticket) | Buffer::Sink(ticket) => (self.buffers.get_mut(&ticket), 0),
-            Buffer::Receive => (
-                Some(self.receives.front_mut().ok_or(Refusal::Wait)?),
-                0x1205,
-            ),
-            Buffer::Readable(STAG) if !self.withdrawn => {
-                (inside.then_some(&mut self.memory), 0x0101)
+        let (access, key) = match buffer {
+            Buffer::Source(wqe) | Buffer::Sink(wqe) => {
+                let memory = self.buffers.get_mut(&wqe);
+                return memory
+                    .and_then(|own| own.get_mut(range))
+                    .ok_or(Violation::Local);
             }
-            Buffer::Writable(STAG) if !self.withdrawn => {
-                (inside.then_some(&mut self.memory), 0x1101)
+            Buffer::Receive => {
+                let memory = self.receives.front_mut().ok_or(Violation::NoReceive)?;
+                return memory.get_mut(range).ok_or(Violation::TooLong);
             }
-            Buffer::Readable(_) => (None, 0x0100),
-            Buffer::Writable(_) => (None, 0x1100),
+            Buffer::Readable(key) => (Access::Read, key),
+            Buffer::Writable(key) => (Access::Write, key),
         };
-        (memory.and_then(|memory| memory.get_mut(range))).ok_or(Refusal::Terminate(code))
+        let denial = match (key == STAG && !self.withdrawn, inside) {
+            (true, true) => return Ok(&mut self.memory[range]),
+            (true, false) => Denial::Bounds,
+            (false, _) => Denial::Key,
+        };
+        Err(Violation::Denied {
+            access,
+            key,
+            address: offset,
+            length: length as u32,
+            denial,
+        })
     }
 }
 
-impl Endpoint for Qp {
+impl QueuePair for Qp {
     fn next_request(&mut self) -> Option<Request> {
         let request = self.posted.front()?;
-        if matches!(request.operation, Operation::Read | Operation::Atomic(_)) {
+        if matches!(request.op, Op::Read | Op::Atomic(_)) {
             if self.reading.len() == DEPTHS.ord.into() {
                 return None;
             }
-            self.reading.push(request.ticket);
+            self.reading.push(request.wqe);
         }
         self.posted.pop_front()
     }
 
-    fn complete(&mut self, ticket: Ticket) {
-        assert!(!self.completed.contains(&ticket), "completed twice");
-        self.reading.retain(|&reading| reading != ticket);
-        self.completed.push(ticket);
+    fn complete(&mut self, wqe: WqeId) {
+        assert!(!self.completed.contains(&wqe), "completed twice");
+        self.reading.retain(|&reading| reading != wqe);
+        self.completed.push(wqe);
     }
 
-    fn deliver(&mut self, delivery: Delivery) -> Result<(), Refusal> {
-        let buffer = self.receives.pop_front().ok_or(Refusal::Wait)?;
+    fn deliver(&mut self, delivery: Delivery) -> Result<(), Violation> {
+        let buffer = self.receives.pop_front().ok_or(Violation::NoReceive)?;
         assert!(delivery.written || delivery.length as usize <= buffer.len());
         self.delivered.push((delivery, buffer));
         Ok(())
     }
 
-    fn check(&mut self, buffer: Buffer, offset: u64, length: u32) -> Result<(), Refusal> {
+    fn check(&mut self, buffer: Buffer, offset: u64, length: u32) -> Result<(), Violation> {
         self.find(buffer, offset, length as usize)?;
         self.checked = Some((buffer, offset..offset + u64::from(length)));
         Ok(())
     }
 
-    fn read(&mut self, buffer: Buffer, offset: u64, bytes: &mut [u8]) -> Result<(), Refusal> {
+    fn read(&mut self, buffer: Buffer, offset: u64, bytes: &mut [u8]) -> Result<(), Violation> {
         bytes.copy_from_slice(self.find(buffer, offset, bytes.len())?);
         Ok(())
     }
 
-    fn write(&mut self, buffer: Buffer, offset: u64, bytes: &[u8]) -> Result<(), Refusal> {
+    fn write(&mut self, buffer: Buffer, offset: u64, bytes: &[u8]) -> Result<(), Violation> {
         let covered = self.checked.as_ref().is_some_and(|(checked, range)| {
             *checked == buffer && range.start <= offset && offset + bytes.len() as u64 <= range.end
         });
@@ -126,7 +136,7 @@ impl Endpoint for Qp {
         Ok(())
     }
 
-    fn atomic(&mut self, stag: u32, offset: u64, atomic: Atomic) -> Result<u64, Refusal> {
+    fn atomic(&mut self, stag: u32, offset: u64, atomic: Atomic) -> Result<u64, Violation> {
         let word = self.find(Buffer::Readable(stag), offset, 8)?;
         let old = u64::from_ne_bytes((&*word).try_into().unwrap());
         word.copy_from_slice(&atomic.apply(old).to_ne_bytes());
@@ -156,20 +166,21 @@ impl Side {
 
     /// Two rnic adapters, the initiator first. They have yet to greet each other.
     pub fn pair(crc: bool, confirmed: bool) -> [Self; 2] {
+        Self::pair_in(
+            crc,
+            [Mode::Standard, Mode::Confirmed][usize::from(confirmed)],
+        )
+    }
+
+    pub fn pair_in(crc: bool, mode: Mode) -> [Self; 2] {
         let request = Startup::request(crc, Some(DEPTHS), &[]);
         let (reply, responder) = request.accept(false, DEPTHS, &[]);
-        [request.conclude(&reply, DEPTHS).0, responder].map(|terms| {
-            let stream = Stream::new(terms, 1460);
-            Self::new(if confirmed {
-                stream.confirmed()
-            } else {
-                stream
-            })
-        })
+        [request.conclude(&reply, DEPTHS).0, responder]
+            .map(|terms| Self::new(Stream::new(terms, 1460).with_mode(mode)))
     }
 
     /// A side whose peer is some other implementation.
-    pub fn towards_stranger(role: Role, crc: bool, markers: bool, mss: usize) -> Self {
+    pub fn towards_foreign(role: Role, crc: bool, markers: bool, mss: usize) -> Self {
         let terms = Terms {
             role,
             crc,
@@ -201,7 +212,7 @@ impl Side {
         if let Want::Payload(buffer, offset, length) = self.stream.want() {
             let (direct, rest) = bytes.split_at(bytes.len().min(length as usize));
             let placed = self.qp.write(buffer, offset, direct);
-            placed.map_err(|refusal| self.stream.unwritable(refusal))?;
+            placed.map_err(|violation| self.stream.unwritable(violation))?;
             self.stream.placed(direct.len() as u32);
             bytes = rest;
         }

@@ -82,14 +82,16 @@ fn an_initiator_takes_what_it_can_of_a_reply() {
         ("0001 0000", false, 9, None),
         ("1002 0004 0001 0008", false, 1, None),
         ("1002 0004 bfff bfff", true, 9, None),
+        ("1002 0004 8009 8009", true, 9, None),
+        ("1002 0004 8009 4001", true, 9, None),
         (
-            "1002 0004 8009 8009",
+            "1002 0004 8009 8081",
             false,
             9,
             Some(Fault::InsufficientIrd),
         ),
         (
-            "1002 0004 8009 4001",
+            "1002 0004 c009 0001",
             false,
             9,
             Some(Fault::NoMatchingReadySignal),

@@ -5,7 +5,8 @@
 use crate::hex;
 use crate::side::{converse, pattern, request, Side, WHOLE};
 use rnic_iwarp::startup::{ReadySignals, Role};
-use rnic_iwarp::{Operation, Request, Want};
+use rnic_iwarp::Want;
+use rnic_transport::{Op, Request};
 
 #[test]
 fn tiny_frames_split_at_every_offset_complete_without_further_traffic() {
@@ -13,10 +14,10 @@ fn tiny_frames_split_at_every_offset_complete_without_further_traffic() {
         .into_iter()
         .flat_map(|crc| (0..=4).map(move |n| (crc, n)))
     {
-        let new = || Side::towards_stranger(Role::Initiator(None), crc, false, 1460);
+        let new = || Side::towards_foreign(Role::Initiator(None), crc, false, 1460);
         let mut sender = new();
-        sender.qp.post(request(Operation::Write, 0, length));
-        sender.qp.post(request(Operation::Send, 0, length));
+        sender.qp.post(request(Op::Write, 0, length));
+        sender.qp.post(request(Op::Send, 0, length));
         let bytes = sender.output();
         for cut in 1..bytes.len() {
             let mut side = new();
@@ -53,10 +54,10 @@ fn a_responder_waits_for_any_ready_signal_and_hides_it() {
         read: true,
     };
     for (signal, answer) in [(send, ""), (write, ""), (&read, response)] {
-        let mut side = Side::towards_stranger(Role::Responder(Some(ready)), false, false, 1460);
+        let mut side = Side::towards_foreign(Role::Responder(Some(ready)), false, false, 1460);
         side.stream.set_ird(0);
         side.qp.receives.push_back(Vec::new());
-        side.qp.post(request(Operation::Send, 0, 0));
+        side.qp.post(request(Op::Send, 0, 0));
         assert!(side.output().is_empty() && side.stream.is_opening());
         side.input(&hex(signal)).unwrap();
         assert_eq!(side.output(), hex(&format!("{answer} {send}")));
@@ -64,9 +65,9 @@ fn a_responder_waits_for_any_ready_signal_and_hides_it() {
     }
 
     // Outside peer-to-peer mode, the first message is the consumer's.
-    let mut side = Side::towards_stranger(Role::Responder(None), false, false, 1460);
+    let mut side = Side::towards_foreign(Role::Responder(None), false, false, 1460);
     side.qp.receives.push_back(Vec::new());
-    side.qp.post(request(Operation::Send, 0, 0));
+    side.qp.post(request(Op::Send, 0, 0));
     assert!(side.output().is_empty() && !side.stream.is_opening());
     side.input(&hex(send)).unwrap();
     assert_eq!((side.qp.delivered.len(), side.output()), (1, hex(send)));
@@ -81,7 +82,7 @@ fn two_adapters_greet_each_other_and_then_use_large_frames() {
     assert_eq!(b.output(), greeting);
     a.input(&greeting).unwrap();
     assert!(a.output().is_empty());
-    a.qp.post(request(Operation::Write, 0, 1 << 17));
+    a.qp.post(request(Op::Write, 0, 1 << 17));
     assert_eq!(a.frames().unwrap().len(), 3);
 }
 
@@ -90,11 +91,11 @@ fn a_consumers_empty_write_cannot_pass_for_a_notice() {
     let mut sides = Side::pair(false, false);
     sides[1].qp.receives.push_back(Vec::new());
     sides[0].qp.post(Request {
-        stag: u32::from_be_bytes(*b"rnic"),
-        offset: 2 << 32,
-        ..request(Operation::Write, 0, 0)
+        key: u32::from_be_bytes(*b"rnic"),
+        address: 2 << 32,
+        ..request(Op::Write, 0, 0)
     });
-    sides[0].qp.post(request(Operation::Send, 0, 0));
+    sides[0].qp.post(request(Op::Send, 0, 0));
     converse(&mut sides, WHOLE);
     assert_eq!(sides[1].qp.delivered[0].0.immediate, None);
 }
@@ -103,17 +104,17 @@ fn a_consumers_empty_write_cannot_pass_for_a_notice() {
 fn a_confirmed_send_waits_for_its_receive_and_the_sender_knows() {
     for length in [0, 100] {
         let mut sides = Side::pair(true, true);
-        let ticket = sides[0].qp.post(request(Operation::Send, 0, length));
+        let wqe = sides[0].qp.post(request(Op::Send, 0, length));
         converse(&mut sides, WHOLE);
         assert_eq!(sides[1].stream.want(), Want::Receive);
-        assert_eq!(sides[0].stream.unreceived(), Some(ticket));
+        assert_eq!(sides[0].stream.unreceived(), Some(wqe));
         assert!(sides[0].qp.completed.is_empty());
 
         sides[1].qp.receives.push_back(vec![0; 100]);
         sides[1].input(&[]).unwrap();
         converse(&mut sides, WHOLE);
         assert_eq!(sides[1].qp.delivered[0].0.length, length);
-        assert_eq!(sides[0].qp.completed, [ticket]);
+        assert_eq!(sides[0].qp.completed, [wqe]);
         assert!(!sides[0].stream.awaits_answer() && sides[0].stream.unreceived().is_none());
     }
 }
@@ -121,14 +122,14 @@ fn a_confirmed_send_waits_for_its_receive_and_the_sender_knows() {
 #[test]
 fn a_side_that_lacks_a_receive_still_completes_its_own_writes() {
     let mut sides = Side::pair(false, true);
-    sides[0].qp.post(request(Operation::Send, 0, 1));
+    sides[0].qp.post(request(Op::Send, 0, 1));
     converse(&mut sides, WHOLE);
-    let early = sides[1].qp.post(request(Operation::Write, 0, 1));
+    let early = sides[1].qp.post(request(Op::Write, 0, 1));
     converse(&mut sides, WHOLE);
     assert_eq!(sides[1].qp.completed, [early]);
 
     sides[1].qp.receives.push_back(vec![0]);
-    let late = sides[1].qp.post(request(Operation::Write, 0, 1));
+    let late = sides[1].qp.post(request(Op::Write, 0, 1));
     sides[1].input(&[]).unwrap();
     converse(&mut sides, WHOLE);
     assert_eq!(sides[1].qp.completed, [early, late]);
@@ -139,8 +140,8 @@ fn a_side_that_leaves_confirms_what_it_has_placed() {
     let mut sides = Side::pair(false, true);
     converse(&mut sides, WHOLE);
     let [mut writer, mut leaver] = sides;
-    let ticket = writer.qp.post(request(Operation::Write, 0, 1));
+    let wqe = writer.qp.post(request(Op::Write, 0, 1));
     leaver.input(&writer.output()).unwrap();
     writer.input(&leaver.stream.farewell(None)).unwrap();
-    assert_eq!(writer.qp.completed, [ticket]);
+    assert_eq!(writer.qp.completed, [wqe]);
 }

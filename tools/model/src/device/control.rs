@@ -14,14 +14,14 @@ impl Device {
     /// Returns the answer's lines, or the reason for a refusal. [`Command::Kill`] is the caller's.
     pub fn control(&mut self, command: Command) -> Result<String, String> {
         let mut text = String::new();
-        let faults = &mut self.adapter.engine.faults;
+        let faults = &mut self.adapter.rnic.core.faults;
         match command {
-            Command::List => drop(self.adapter.engine.dump_qps(&mut text)),
-            Command::Counters => drop(self.adapter.counters(&mut text)),
+            Command::List => drop(self.adapter.rnic.dump_qps(&mut text)),
+            Command::Counters => drop(self.adapter.rnic.counters(&mut text)),
             Command::Faults => text = faults.to_string(),
             Command::Link { state } => self.adapter.set_own_link(state == LinkState::Up),
             Command::ResetConnection { qp } => {
-                if !self.adapter.engine.reset_connection(qp) {
+                if !self.adapter.reset_connection(qp) {
                     return Err(format!("there is no connected QP {qp}"));
                 }
             }
@@ -35,7 +35,7 @@ impl Device {
             Command::Resume => faults.stalled = false,
             Command::Fatal => {
                 if self.health == Health::RUNNING {
-                    self.adapter.engine.report_catastrophe();
+                    self.adapter.report_catastrophe();
                 }
                 self.stop(Health::FAILED);
             }
@@ -48,7 +48,7 @@ impl Device {
             Command::Lie { seed } => faults.liar = Some(Liar::new(seed)),
             Command::Clear => {
                 self.adapter.set_own_link(true);
-                self.adapter.engine.faults = Faults::default();
+                self.adapter.rnic.core.faults = Faults::default();
             }
             Command::Kill => return Err("this adapter has no process of its own".into()),
         }

@@ -6,7 +6,8 @@ mod control;
 mod pci;
 
 use crate::{
-    adapter::{Adapter, Halt},
+    adapter::{Activity, Adapter, Halt},
+    transport::iwarp::network::{HostNetwork, Network},
     Config, Executed,
 };
 use pci::{copy_out, ConfigSpace};
@@ -40,17 +41,6 @@ impl Space {
     }
 }
 
-/// When [`Device::step`] is to be called next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Activity {
-    /// At once: it did some work.
-    Busy,
-    /// Soon: it is watching rings, of which it will not be told.
-    Polling,
-    /// After a write or a control command, when [`Device::net_fd`] is readable, or at this time.
-    Asleep(Option<Instant>),
-}
-
 pub struct Device {
     pci: ConfigSpace,
     info: InfoBlock,
@@ -68,7 +58,11 @@ impl Device {
         `-object memory-backend-memfd,id=ram,size=SIZE,share=on -machine memory-backend=ram`";
 
     pub fn new(config: &Config) -> io::Result<Self> {
-        let adapter = Adapter::new(config)?;
+        Self::with_network(config, Box::new(HostNetwork::new(config)?))
+    }
+
+    pub fn with_network(config: &Config, network: Box<dyn Network>) -> io::Result<Self> {
+        let adapter = Adapter::new(config, network)?;
         let mut mac = [0; 8];
         mac[..6].copy_from_slice(&config.mac);
         let info = InfoBlock {
@@ -83,7 +77,7 @@ impl Device {
             }),
             host_enaddr: mac,
             rdma_enaddr: mac,
-            features: adapter.service.features(),
+            features: adapter.rnic.service.features(),
             ..InfoBlock::default()
         };
         Ok(Self {
@@ -106,14 +100,14 @@ impl Device {
         offset: u64,
         writable: bool,
     ) -> io::Result<()> {
-        let dma = &mut self.adapter.engine.dma;
+        let dma = &mut self.adapter.rnic.core.memory.dma;
         let mapped = dma.map(start, size, file, offset, writable);
         mapped.inspect_err(|why| self.warn(&format!("cannot map memory at {start:#x}: {why}")))
     }
 
     /// Drops every range that this one touches.
     pub fn unmap(&mut self, start: u64, size: u64) {
-        self.adapter.engine.dma.unmap(start, size);
+        self.adapter.rnic.core.memory.dma.unmap(start, size);
     }
 
     pub fn unmap_all(&mut self) {
@@ -130,7 +124,7 @@ impl Device {
 
     /// What is not defined reads as zeros.
     pub fn read(&mut self, space: Space, offset: u64, data: &mut [u8]) {
-        if self.adapter.engine.faults.vanished {
+        if self.adapter.rnic.core.faults.vanished {
             return data.fill(0xff);
         }
         data.fill(0);
@@ -138,7 +132,7 @@ impl Device {
         match (space, offset) {
             (Space::Config, _) => self.pci.read(offset, data),
             (Space::Window, ..regs::RESET) => copy_out(self.info.as_bytes(), offset, data),
-            (Space::Window, regs::BUFFERS..) => self.adapter.service.read(offset, data),
+            (Space::Window, regs::BUFFERS..) => self.adapter.rnic.service.read(offset, data),
             (Space::Window, _) => {
                 let health = u64::from(self.health.get()) << 32;
                 let registers = [health, self.rings[0], self.rings[1]].map(u64::to_le);
@@ -150,7 +144,7 @@ impl Device {
 
     /// What is not defined ignores writes. Registers take whole, aligned words.
     pub fn write(&mut self, space: Space, offset: u64, data: &[u8]) {
-        if self.adapter.engine.faults.vanished {
+        if self.adapter.rnic.core.faults.vanished {
             return;
         }
         let offset = usize::try_from(offset).unwrap_or(usize::MAX);
@@ -166,7 +160,7 @@ impl Device {
                     self.stop(Health::FAILED);
                 }
             }
-            (Space::Window, regs::BUFFERS..) => self.adapter.service.write(offset, data),
+            (Space::Window, regs::BUFFERS..) => self.adapter.rnic.service.write(offset, data),
             (Space::Window, _) if offset % 4 == 0 => {
                 for (offset, word) in (offset..).step_by(4).zip(words) {
                     self.write_register(offset, word);
@@ -214,7 +208,7 @@ impl Device {
     fn check_sharing(&mut self) {
         if self.health == Health::RUNNING && !mem::replace(&mut self.sharing_checked, true) {
             let producer = self.rings[0].wrapping_add(Word::Producer as u64);
-            if self.adapter.engine.dma.load(producer) == Ok(0) {
+            if self.adapter.rnic.core.memory.dma.load(producer) == Ok(0) {
                 self.warn(&format!("no request came; probably {}", Self::NOT_SHARED));
             }
         }
@@ -243,7 +237,7 @@ impl Device {
     }
 
     fn is_running(&self) -> bool {
-        self.health == Health::RUNNING && !self.adapter.engine.faults.stalled
+        self.health == Health::RUNNING && !self.adapter.rnic.core.faults.stalled
     }
 
     /// Does a bounded amount of work. `now` must not go backwards.
@@ -255,7 +249,7 @@ impl Device {
             Ok(activity) => return activity,
             Err(Halt::Term) => self.stop(Health::RESET),
             Err(Halt::Corrupt(ring)) => {
-                self.adapter.engine.report_catastrophe();
+                self.adapter.report_catastrophe();
                 self.fail(&format!("its {ring} ring is corrupt"));
             }
         }
@@ -264,22 +258,27 @@ impl Device {
 
     /// The MSI-X vectors raised since the last call, a bit each.
     pub fn take_interrupts(&mut self) -> u64 {
-        self.adapter.engine.take_interrupts()
+        self.adapter.take_interrupts()
     }
 
     /// Readable when the network has something for [`step`](Self::step). It stays open for as
     /// long as the device exists, but is withheld while steps would not serve it.
     pub fn net_fd(&self) -> Option<BorrowedFd<'_>> {
-        self.adapter.net.fd().filter(|_| self.is_running())
+        self.adapter
+            .rnic
+            .iwarp
+            .tcp
+            .fd()
+            .filter(|_| self.is_running())
     }
 
     /// Whether any QP has a TCP connection.
     pub fn has_peers(&self) -> bool {
-        self.adapter.net.connections() > 0
+        self.adapter.has_peers()
     }
 
     /// What has been carried out since the device was made.
     pub fn executed(&self) -> &Executed {
-        &self.adapter.engine.executed
+        &self.adapter.rnic.core.counters.executed
     }
 }

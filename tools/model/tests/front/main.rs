@@ -3,6 +3,7 @@
 //! Tests of the programs themselves, with a vfio-user client in QEMU's place.
 
 mod commands;
+mod descriptors;
 mod memory;
 mod model;
 mod options;

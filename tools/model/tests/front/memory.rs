@@ -5,7 +5,7 @@
 use crate::{model::*, qemu::*};
 use nix::sys::memfd::MFdFlags;
 use proptest::prelude::*;
-use rnic_model::dma::{Dma, Unmapped};
+use rnic_model::{Dma, Unmapped};
 use rnic_wr::regs;
 use std::{fs, os::unix::fs::FileExt as _};
 use tempfile::TempDir;

@@ -7,7 +7,7 @@ use nix::sys::{
     memfd::{memfd_create, MFdFlags},
     socket::{sendmsg, ControlMessage, MsgFlags},
 };
-use rnic_model::dma::Dma;
+use rnic_model::Dma;
 use rnic_wr::{
     cmd::{Command, Init, RnicOpen},
     hint::Hint,

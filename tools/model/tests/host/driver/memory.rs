@@ -3,7 +3,7 @@
 //! Guest memory and regions.
 
 use super::*;
-use rnic_model::dma::Dma;
+use rnic_model::Dma;
 use std::{cell::Cell, fs::File, os::fd::FromRawFd as _, rc::Rc};
 
 /// Where guest memory starts: an address that needs more than 32 bits, and that no fuzzer guesses.

@@ -8,8 +8,8 @@ use rnic_iwarp::{
     fpdu::{self, Sealer},
     segment::{Control, Opcode, Segment, Target},
     startup::{Depths, Kind, Parsed, ReadySignals, Startup},
-    Atomic,
 };
+use rnic_transport::Atomic;
 use socket2::SockRef;
 use std::{
     collections::VecDeque,

@@ -37,12 +37,12 @@ fn each_bad_reply_has_its_status() {
             vec![],
         ),
         (
-            mpa_reply("1002 0004 8004 8005"),
+            mpa_reply("1002 0004 8004 8081"),
             Status::CONN_ABORTED,
             terminate("2006"),
         ),
         (
-            mpa_reply("1002 0004 8004 4004"),
+            mpa_reply("1002 0004 c004 0004"),
             Status::CONN_ABORTED,
             terminate("2007"),
         ),

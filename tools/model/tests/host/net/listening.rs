@@ -3,7 +3,7 @@
 //! Callers, good and bad.
 
 use super::rig::*;
-use rnic_model::net::MAX_STRANGERS;
+use rnic_model::transport::iwarp::MAX_CALLERS;
 
 #[test]
 fn no_bad_caller_reaches_the_consumer_and_a_good_one_follows() {
@@ -57,7 +57,7 @@ fn no_bad_caller_reaches_the_consumer_and_a_good_one_follows() {
 fn silent_callers_are_bounded_and_keep_nobody_out() {
     let subnet = Subnet::new();
     let host = &mut subnet.server();
-    let mut silent: Vec<_> = (0..MAX_STRANGERS + 10).map(|_| subnet.caller()).collect();
+    let mut silent: Vec<_> = (0..MAX_CALLERS + 10).map(|_| subnet.caller()).collect();
     Peer::connect(subnet, host);
     for peer in &mut silent[..11] {
         assert_eq!(peer.rest(host), (vec![], true));

@@ -3,7 +3,7 @@
 //! QPs on two adapters that are given each other's address and number.
 
 use super::rig::*;
-use rnic_model::net::PAIRING_PORT;
+use rnic_model::transport::iwarp::PAIRING_PORT;
 
 fn name_peer(host: &mut Host, qp: Qp, ip: &str, remote_qp: u32) {
     let remote = address(ip, 0);

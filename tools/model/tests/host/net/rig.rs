@@ -3,7 +3,7 @@
 //! Adapters on loopback addresses of their own, and a peer that a test speaks for.
 
 pub use crate::driver::*;
-pub use rnic_model::net::timing as wire;
+pub use rnic_model::transport::iwarp::timing as wire;
 pub use std::net::{IpAddr, SocketAddr, TcpListener};
 
 use socket2::{Domain, Socket, Type};

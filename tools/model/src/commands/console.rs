@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! CONSOLE: debug commands that answer in text.
+
+use super::{Rnic, Stage};
+use crate::{memory::Kind, transport::iwarp::Entry};
+use rnic_wr::{
+    cmd::{Console, ConsoleReply, Counter},
+    codes::{ConsoleFlags, QpState, RnicFlags},
+    status::Status,
+    Header,
+};
+use std::fmt::{self, Write};
+
+/// The most text in a reply, whatever the size of the host's buffer.
+const MAX_TEXT: usize = 1 << 20;
+
+/// Text that refuses to grow beyond a limit.
+struct Text {
+    bytes: Vec<u8>,
+    limit: usize,
+}
+
+impl Write for Text {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let fits = text.len().min(self.limit - self.bytes.len());
+        self.bytes.extend_from_slice(&text.as_bytes()[..fits]);
+        (fits == text.len()).then_some(()).ok_or(fmt::Error)
+    }
+}
+
+impl Rnic {
+    pub(super) fn console(&self, request: &Console) -> Result<ConsoleReply, Status> {
+        let mut text = Text {
+            bytes: Vec::new(),
+            limit: MAX_TEXT.min(request.reply_buf_len.get() as usize),
+        };
+        let command = request.command.split(|byte| *byte == 0).next();
+        let written = match command.unwrap_or_default().trim_ascii() {
+            b"dump" => (self.counters(&mut text)).and_then(|()| self.dump(&mut text)),
+            b"counters" => self.counters(&mut text),
+            b"help" => text.write_str("counters\ndump\nhelp\n"),
+            _ => return Err(Status::NOT_FOUND),
+        };
+        self.write_buffer(request.reply_buf, &text.bytes)?;
+        Ok(ConsoleReply {
+            header: Header::default(),
+            flags: ConsoleFlags::TRUNCATED.when(written.is_err()),
+            length: (text.bytes.len() as u32).into(),
+        })
+    }
+
+    pub fn counters(&self, out: &mut impl Write) -> fmt::Result {
+        Counter::NAMED.iter().try_for_each(|(counter, name)| {
+            writeln!(out, "{} {}", name.to_lowercase(), self.counter(*counter))
+        })
+    }
+
+    /// Writes a line for each object. It stops at the first that `out` refuses.
+    fn dump(&self, out: &mut impl Write) -> fmt::Result {
+        let link = ["up", "down"][usize::from(self.iwarp.addresses.link_down)];
+        let modes = match self.stage {
+            Stage::Open(modes) => modes,
+            _ => RnicFlags::NONE,
+        };
+        writeln!(out, "modes {modes:?}\nlink {link}")?;
+        for address in &self.iwarp.addresses.own {
+            writeln!(out, "address {address}")?;
+        }
+        for route in &self.iwarp.addresses.routes {
+            writeln!(out, "route {route}")?;
+        }
+        for (handle, context) in self.core.queues.contexts.table.iter() {
+            let (users, broken) = (context.users, context.broken);
+            writeln!(out, "context {handle} queues {users} broken {broken}")?;
+        }
+        for (handle, entry) in self.iwarp.endpoints.table.iter() {
+            match entry {
+                Entry::Endpoint(own) => {
+                    writeln!(out, "endpoint {handle} {:?} {}", own.phase, own.place.local)?;
+                }
+                Entry::Request(request) => {
+                    let (local, remote) = (request.ends.local, request.ends.remote);
+                    writeln!(out, "request {handle} local {local} remote {remote}")?;
+                }
+            }
+        }
+        self.dump_qps(out)?;
+        self.dump_queues(out)?;
+        for (pd, users) in &self.core.memory.keys.pds {
+            writeln!(out, "pd {pd} objects {users}")?;
+        }
+        for key in self.core.memory.keys.table.values() {
+            let kind = match key.kind {
+                _ if key.is_ring() => "ring",
+                Kind::Region { .. } => "region",
+                Kind::Fast { .. } => "fast",
+                Kind::Window { .. } => "window",
+            };
+            writeln!(
+                out,
+                "stag {:#010x} {kind} valid {} pd {} flags {:?} length {}",
+                key.stag, key.valid, key.pd, key.flags, key.length
+            )?;
+        }
+        Ok(())
+    }
+
+    pub fn dump_qps(&self, out: &mut impl Write) -> fmt::Result {
+        let unconnected = Default::default();
+        for (handle, qp) in self.core.qps.iter() {
+            let connection = self.iwarp.connections.get(handle).unwrap_or(&unconnected);
+            write!(
+                out,
+                "qp {handle} {:?} link {:?} pd {} ird {} ord {} sends {} receives {} wait {}",
+                QpState::from(qp.state),
+                connection.link,
+                qp.owner.pd,
+                qp.depths.ird,
+                qp.depths.ord,
+                qp.sq.consumer.index(),
+                qp.rq.consumer.index(),
+                qp.waiting.map_or("No", |_| "Waiting"),
+            )?;
+            if let Some(ends) = connection.ends {
+                write!(out, " local {} remote {}", ends.local, ends.remote)?;
+            }
+            if let Some(pairing) = connection.pairing {
+                write!(out, " paired {:?}", pairing.peer)?;
+            }
+            writeln!(out)?;
+        }
+        Ok(())
+    }
+
+    fn dump_queues(&self, out: &mut impl Write) -> fmt::Result {
+        for (handle, cq) in self.core.queues.cqs.table.iter() {
+            let (depth, entries) = (cq.producer.ring().depth(), cq.producer.index());
+            writeln!(
+                out,
+                "cq {handle} {:?} depth {depth} vector {} queues {} entries {entries}",
+                cq.condition, cq.vector, cq.users
+            )?;
+        }
+        for (handle, srq) in self.core.queues.srqs.table.iter() {
+            let (depth, taken) = (srq.queue.shape.ring.depth(), srq.queue.consumer.index());
+            writeln!(
+                out,
+                "srq {handle} depth {depth} limit {} qps {} receives {taken}",
+                srq.queue.limit, srq.users
+            )?;
+        }
+        Ok(())
+    }
+}

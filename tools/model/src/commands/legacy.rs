@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The verbs about bare endpoints. They are c2wr's, but the driver has no use for them.
+
+use super::{connections::private, done, Rnic};
+use rnic_wr::{address::Address, cmd::*, codes::EpOption, status::Status, Header};
+use std::net::SocketAddr;
+
+fn required(address: &Address) -> Result<SocketAddr, Status> {
+    address.get().ok_or(Status::INVALID_ADDRESS)
+}
+
+impl Rnic {
+    pub(super) fn ep_create(&mut self, request: &EpCreate) -> Result<EpCreateReply, Status> {
+        let handle = self.iwarp.endpoints.create(request.user_context.get())?;
+        Ok(EpCreateReply {
+            header: Header::default(),
+            ep_handle: handle.into(),
+        })
+    }
+
+    pub(super) fn ep_get_option(&mut self, request: &EpGetOpt) -> Result<EpGetOptReply, Status> {
+        let place = self.iwarp.endpoints.get(request.ep_handle.get())?.place;
+        let value: u32 = match request.option {
+            EpOption::TOS => place.tos.into(),
+            EpOption::V6_ONLY => place.v6_only.into(),
+            _ => return Err(Status::INVALID_MODIFIER),
+        };
+        Ok(EpGetOptReply {
+            header: Header::default(),
+            value: value.into(),
+        })
+    }
+
+    pub(super) fn ep_set_option(&mut self, request: &EpSetOpt) -> Result<Header, Status> {
+        self.set_option(request.ep_handle.get(), request.option, request.value)
+            .map(done)
+    }
+
+    pub(super) fn ep_destroy(&mut self, request: &EpDestroy) -> Result<Header, Status> {
+        self.iwarp
+            .destroy_endpoint(request.ep_handle.get())
+            .map(done)
+    }
+
+    pub(super) fn ep_bind(&mut self, request: &EpBind) -> Result<Header, Status> {
+        let (handle, local) = (request.ep_handle.get(), required(&request.local)?);
+        (self
+            .iwarp
+            .endpoints
+            .bind(&self.iwarp.addresses, handle, local))
+        .map(done)
+    }
+
+    pub(super) fn ep_listen(&mut self, request: &EpListen) -> Result<Header, Status> {
+        self.iwarp
+            .listen(request.ep_handle.get(), request.backlog.get())
+            .map(done)
+    }
+
+    pub(super) fn ep_connect(&mut self, request: &EpConnect) -> Result<Header, Status> {
+        let handles = (request.ep_handle.get(), request.qp_handle.get());
+        let (remote, data) = (required(&request.remote)?, private(&request.private_data)?);
+        (self
+            .iwarp
+            .connect_from(&mut self.core, handles, remote, data))
+        .map(done)
+    }
+
+    pub(super) fn ep_shutdown(&mut self, request: &EpShutdown) -> Result<Header, Status> {
+        self.iwarp
+            .shutdown(&mut self.core, request.ep_handle.get())
+            .map(done)
+    }
+
+    /// It also takes the handle of an undecided request.
+    pub(super) fn ep_query(&mut self, request: &EpQuery) -> Result<EpQueryReply, Status> {
+        let (iwarp, handle) = (&mut self.iwarp, request.ep_handle.get());
+        let undecided = iwarp
+            .endpoints
+            .request(handle)
+            .map(|request| request.ends)
+            .ok();
+        let connected = iwarp
+            .qp_of(handle)
+            .and_then(|id| iwarp.connections.of(id).ends);
+        let (local, remote): (Address, Address) = match undecided.or(connected) {
+            Some(ends) => (ends.local.into(), ends.remote.into()),
+            None => match iwarp.endpoints.get(handle)?.place.local {
+                local if local.port() != 0 => (local.into(), Address::default()),
+                _ => Default::default(),
+            },
+        };
+        Ok(EpQueryReply {
+            header: Header::default(),
+            rnic_handle: request.rnic_handle,
+            local_addr: local.ipv4(),
+            remote_addr: remote.ipv4(),
+            local_port: local.port,
+            remote_port: remote.port,
+            local,
+            remote,
+        })
+    }
+}

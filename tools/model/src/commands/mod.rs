@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The verbs: each is decoded, checked, carried out and answered.
+
+mod connections;
+mod console;
+mod legacy;
+mod qps;
+mod rnic;
+
+use crate::{core::Core, service::Service, transport::iwarp::Iwarp};
+use rnic::RNIC_HANDLE;
+use rnic_wr::{
+    cmd::*,
+    codes::{HeaderFlags, RnicFlags, Verb},
+    shape::{REPLIES, REQUESTS},
+    status::Status,
+    Header, Plain,
+};
+use zerocopy::IntoBytes as _;
+
+/// The contents of a slot of the request ring, and of the reply ring.
+pub type Request = [u8; REQUESTS.slot_size()];
+pub type Reply = [u8; REPLIES.slot_size()];
+
+/// The verbs that are refused while events are congested, as each could lead to more. No verb is
+/// held back instead, since that would hold up the verbs that end the congestion.
+const LEAD_TO_EVENTS: [Verb; 8] = [
+    Verb::CQ_CREATE,
+    Verb::QP_CREATE,
+    Verb::SRQ_CREATE,
+    Verb::SRQ_MODIFY,
+    Verb::QP_CONNECT,
+    Verb::EP_CONNECT,
+    Verb::CR_ACCEPT,
+    Verb::QP_PAIR,
+];
+
+/// How far the host has brought the adapter up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Started,
+    Initialised,
+    Open(RnicFlags),
+    Terminated,
+}
+
+/// All that verbs act on.
+pub struct Rnic {
+    pub core: Core,
+    pub iwarp: Iwarp,
+    pub service: Service,
+    pub interface_version: u32,
+    pub stage: Stage,
+}
+
+fn decode<T: Plain>(bytes: &[u8]) -> T {
+    T::read_from_prefix(bytes).map_or_else(|_| T::new_zeroed(), |(value, _)| value)
+}
+
+/// Gives a request to `serve` in its own layout, and stores the reply.
+fn call<C: Command>(
+    (request, reply): (&Request, &mut Reply),
+    serve: impl FnOnce(&C) -> Result<C::Reply, Status>,
+) -> Result<(), Status> {
+    let answer = serve(&decode(request))?;
+    reply[..size_of::<C::Reply>()].copy_from_slice(answer.as_bytes());
+    Ok(())
+}
+
+impl Rnic {
+    pub fn dispatch(&mut self, request: &Request) -> Reply {
+        let mut reply = [0; size_of::<Reply>()];
+        let Header { id, context, .. } = decode(request);
+        let verb = Verb::new(id);
+        self.core.counters.add(Counter::COMMANDS, 1);
+        let result = match self.core.faults.command_failure(verb) {
+            Some(status) => Err(status),
+            None => self.serve(verb, (request, &mut reply)),
+        };
+        self.core.counters.executed.verbs |= result.map_or(0, |()| 1 << id);
+        let header = Header {
+            id,
+            result: result.err().unwrap_or(Status::OK),
+            flags: decode::<Header>(&reply).flags & HeaderFlags::EXTENDED,
+            context,
+            ..Header::default()
+        };
+        tracing::debug!(?verb, result = ?header.result, "request");
+        reply[..size_of::<Header>()].copy_from_slice(header.as_bytes());
+        reply
+    }
+
+    fn has_mode(&self, mode: RnicFlags) -> bool {
+        matches!(self.stage, Stage::Open(modes) if modes.contains(mode))
+    }
+
+    fn serve(&mut self, verb: Verb, slots: (&Request, &mut Reply)) -> Result<(), Status> {
+        let open = matches!(self.stage, Stage::Open(_));
+        // Each of these verbs names the open RNIC. The request is the last argument.
+        macro_rules! table {
+            ($($request:ident => $($path:ident).+($($argument:expr),*),)*) => {
+                match verb {
+                    $($request::VERB => call(slots, |request: &$request| {
+                        if !open || request.rnic_handle != RNIC_HANDLE {
+                            return Err(Status::INVALID_RNIC);
+                        }
+                        $($path).+($($argument,)* request)
+                    }),)*
+                    _ => Err(Status::NOT_IMPLEMENTED),
+                }
+            };
+        }
+        let rnic = self;
+        match verb {
+            Verb::INIT => call(slots, |request| rnic.init(request)),
+            _ if rnic.stage == Stage::Started => Err(Status::INVALID_RNIC),
+            Verb::TERM => call(slots, |request| rnic.term(request)),
+            Verb::RNIC_OPEN => call(slots, |request| rnic.open(request)),
+            Verb::CONSOLE => call(slots, |request| rnic.console(request)),
+            _ if rnic.core.queues.events.is_congested() && LEAD_TO_EVENTS.contains(&verb) => {
+                Err(Status::NO_BUFS)
+            }
+            _ => table! {
+                RnicQuery => rnic.query(),
+                RnicSetConfig => rnic.set_config(),
+                RnicGetConfig => rnic.get_config(),
+                RnicClose => rnic.close(),
+                RnicStats => rnic.stats(),
+                ContextCreate => rnic.core.queues.contexts.create(&mut rnic.core.memory),
+                ContextDestroy => rnic.core.queues.contexts.destroy(&mut rnic.core.memory),
+
+                PdAlloc => rnic.core.memory.keys.pd_alloc(),
+                PdDealloc => rnic.core.memory.keys.pd_dealloc(),
+                NsmrStagAlloc => rnic.core.memory.keys.stag_alloc(),
+                NsmrRegister => rnic.core.memory.keys.register(),
+                NsmrPbl => rnic.core.memory.keys.continue_list(),
+                NsmrReregister => rnic.core.memory.keys.reregister(),
+                SmrRegister => rnic.core.memory.keys.share(),
+                StagDealloc => rnic.core.memory.keys.dealloc(),
+                MrQuery => rnic.core.memory.keys.region_query(),
+                MwAlloc => rnic.core.memory.keys.window_alloc(),
+                MwQuery => rnic.core.memory.keys.window_query(),
+
+                CqCreate => rnic.core.queues.cqs.create(&mut rnic.core.memory),
+                CqQuery => rnic.core.queues.cqs.query(&rnic.core.memory),
+                CqModify => rnic.core.queues.cqs.modify(&mut rnic.core.memory),
+                CqDestroy => rnic.core.queues.cqs.destroy(
+                    &mut rnic.core.memory, &mut rnic.core.schedule
+                ),
+                SrqCreate => rnic.srq_create(),
+                SrqQuery => rnic.core.queues.srqs.query(&rnic.core.memory),
+                SrqModify => rnic.core.queues.srqs.modify(&mut rnic.core.memory),
+                SrqDestroy => rnic.srq_destroy(),
+                QpCreate => rnic.qp_create(),
+                QpQuery => rnic.qp_query(),
+                QpModify => rnic.qp_modify(),
+                QpDestroy => rnic.qp_destroy(),
+
+                QpConnect => rnic.qp_connect(),
+                QpPair => rnic.qp_pair(),
+                CrAccept => rnic.accept(),
+                CrReject => rnic.reject(),
+                EpListenCreate => rnic.listen_create(),
+                EpListenDestroy => rnic.listen_destroy(),
+                EpCreate => rnic.ep_create(),
+                EpGetOpt => rnic.ep_get_option(),
+                EpSetOpt => rnic.ep_set_option(),
+                EpDestroy => rnic.ep_destroy(),
+                EpBind => rnic.ep_bind(),
+                EpConnect => rnic.ep_connect(),
+                EpListen => rnic.ep_listen(),
+                EpShutdown => rnic.ep_shutdown(),
+                EpQuery => rnic.ep_query(),
+
+                BufAlloc => rnic.service.buf_alloc(),
+                BufFree => rnic.service.buf_free(),
+                FlashInit => rnic.service.flash_init(),
+                Flash => rnic.service.flash(),
+                FlashWrite => rnic.service.flash_write(),
+            },
+        }
+    }
+}
+
+/// The reply to a verb that has nothing more to say.
+fn done((): ()) -> Header {
+    Header::default()
+}

@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Everything that the adapter keeps whatever its transport. The rules are in its parts.
+
+use crate::{
+    counters::Counters,
+    faults::Faults,
+    memory::Memory,
+    qp::{Qp, QpView},
+    queues::{BadRing, Queues, Srqs},
+    schedule::Schedule,
+    table::{QpId, Table},
+};
+use rnic_wr::{hint::Hint, limits::MAX_QPS, status::Status};
+use std::time::Instant;
+
+type Qps = Table<Box<Qp>>;
+
+pub struct Core {
+    pub memory: Memory,
+    pub queues: Queues,
+    pub qps: Qps,
+    pub schedule: Schedule,
+    pub counters: Counters,
+    pub faults: Faults,
+}
+
+impl Core {
+    pub fn new(epoch: Instant) -> Self {
+        Self {
+            memory: Memory::default(),
+            queues: Queues::default(),
+            qps: Table::dense(2, MAX_QPS),
+            schedule: Schedule::new(epoch),
+            counters: Counters::default(),
+            faults: Faults::default(),
+        }
+    }
+
+    /// Drops every object, without touching guest memory.
+    pub fn reset(&mut self) {
+        let old = std::mem::replace(self, Self::new(self.schedule.epoch));
+        (self.memory.dma, self.faults) = (old.memory.dma, old.faults);
+        (self.counters.executed, self.schedule.now) = (old.counters.executed, old.schedule.now);
+    }
+
+    #[inline]
+    pub fn qp(&mut self, id: QpId) -> Result<QpView<'_>, Status> {
+        Ok(QpView {
+            qp: self.qps.get_mut(id).ok_or(Status::INVALID_QP)?,
+            memory: &mut self.memory,
+            queues: &mut self.queues,
+            schedule: &mut self.schedule,
+            counters: &mut self.counters,
+            faults: &mut self.faults,
+        })
+    }
+
+    /// Takes a write to a context's doorbell, and starts to watch its hint ring.
+    pub fn doorbell(&mut self, context: u32, word: u32) {
+        self.queues.contexts.watch(context);
+        hint(
+            &self.qps,
+            &mut self.queues.srqs,
+            &mut self.schedule,
+            context,
+            word,
+        );
+    }
+
+    /// Serves the watched hint rings, and says whether they had anything.
+    pub fn poll_hints(&mut self) -> Result<bool, BadRing> {
+        let Queues { contexts, srqs, .. } = &mut self.queues;
+        let take = |context, word| hint(&self.qps, srqs, &mut self.schedule, context, word);
+        contexts.poll(&self.memory.dma, take)
+    }
+
+    pub fn publish_completions(&mut self) -> Result<(), Status> {
+        (self.queues.cqs).publish(&self.memory.dma, &mut self.faults, &mut self.schedule)
+    }
+}
+
+/// A hint counts only for the queues of the context that gave it.
+fn hint(qps: &Qps, srqs: &mut Srqs, schedule: &mut Schedule, context: u32, word: u32) {
+    match Hint::decode(word) {
+        Some(Hint::Qp(id)) if qps.get(id).is_some_and(|qp| qp.context == context) => {
+            schedule.wake(id);
+        }
+        Some(Hint::Srq(id)) => match srqs.named(id) {
+            Ok(srq) if srq.context == context => srq.wake_waiters(schedule),
+            _ => {}
+        },
+        // The request ring is looked at in every step.
+        _ => {}
+    }
+}

@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Page lists, and the rings that lie in them.
+
+use super::{Dma, SpanList, Unmapped};
+use rnic_wr::{
+    limits::PAGE_SIZE,
+    ring::{Memory, Ring},
+};
+use std::sync::{
+    atomic::{fence, Ordering},
+    Arc,
+};
+
+/// Memory made of equal blocks.
+#[derive(Debug, Default)]
+pub struct Pages {
+    /// The bus address of each block. No block wraps.
+    pub list: Vec<u64>,
+    pub size: u64,
+    /// The offset of the first byte in the first block.
+    pub first: u64,
+}
+
+impl Pages {
+    /// The bus address of the byte at `offset`, and the bytes left in its block.
+    #[inline]
+    fn locate(&self, offset: u64) -> Result<(u64, u64), Unmapped> {
+        let offset = self.first + offset;
+        let (block, within) = if self.size.is_power_of_two() {
+            let shift = self.size.trailing_zeros();
+            (offset >> shift, offset & (self.size - 1))
+        } else {
+            (offset / self.size, offset % self.size)
+        };
+        let start = self.list.get(block as usize).ok_or(Unmapped)?;
+        Ok((start + within, self.size - within))
+    }
+
+    /// Calls `visit` with each run of bus addresses in a range.
+    #[inline]
+    fn runs(
+        &self,
+        mut offset: u64,
+        length: usize,
+        mut visit: impl FnMut(u64, usize) -> Result<(), Unmapped>,
+    ) -> Result<(), Unmapped> {
+        let end = offset + length as u64;
+        let (mut start, mut run) = (0u64, 0);
+        while offset < end {
+            let (address, left) = self.locate(offset)?;
+            if start.checked_add(run) != Some(address) {
+                visit(start, run as usize)?;
+                (start, run) = (address, 0);
+            }
+            let part = left.min(end - offset);
+            run += part;
+            offset += part;
+        }
+        visit(start, run as usize)
+    }
+
+    /// Appends a range to `list`.
+    #[inline]
+    pub fn gather(
+        &self,
+        dma: &Dma,
+        (offset, length): (u64, usize),
+        write: bool,
+        list: &mut SpanList,
+    ) -> Result<(), Unmapped> {
+        self.runs(offset, length, |at, run| dma.gather(at, run, write, list))
+    }
+}
+
+/// Where a ring lies.
+#[derive(Clone, Debug)]
+pub struct RingMemory {
+    pub pages: Arc<Pages>,
+    /// The RING region's key, or zero for memory given by its bus address.
+    pub stag: u32,
+}
+
+impl RingMemory {
+    /// The first `length` bytes of `pages`, if they are guest memory.
+    pub fn new(dma: &Dma, pages: Arc<Pages>, stag: u32, length: usize) -> Result<Self, Unmapped> {
+        pages.runs(0, length, |address, run| dma.check(address, run))?;
+        Ok(Self { pages, stag })
+    }
+
+    /// Memory that starts on a page and is contiguous on the bus.
+    pub fn at(dma: &Dma, address: u64, ring: Ring) -> Result<Self, Unmapped> {
+        let size = ring.end().next_power_of_two() as u64;
+        if address % PAGE_SIZE as u64 != 0 || address.checked_add(size).is_none() {
+            return Err(Unmapped);
+        }
+        let pages = Pages {
+            list: vec![address],
+            size,
+            first: 0,
+        };
+        Self::new(dma, Arc::new(pages), 0, ring.end())
+    }
+
+    #[inline]
+    pub fn view<'a>(&'a self, dma: &'a Dma) -> View<'a> {
+        View {
+            dma,
+            pages: &self.pages,
+        }
+    }
+}
+
+/// A ring's memory, for as long as the mappings cannot change.
+pub struct View<'a> {
+    dma: &'a Dma,
+    pages: &'a Pages,
+}
+
+impl View<'_> {
+    #[inline]
+    fn address(&self, offset: usize) -> Result<u64, Unmapped> {
+        Ok(self.pages.locate(offset as u64)?.0)
+    }
+}
+
+impl Memory for View<'_> {
+    #[inline]
+    fn load(&self, offset: usize) -> u32 {
+        let word = self.address(offset).and_then(|at| self.dma.load(at));
+        word.unwrap_or(0)
+    }
+
+    #[inline]
+    fn store(&self, offset: usize, value: u32) {
+        let _ = self
+            .address(offset)
+            .and_then(|at| self.dma.store(at, value));
+    }
+
+    #[inline]
+    fn read(&self, offset: usize, bytes: &mut [u8]) {
+        let read = self.address(offset).and_then(|at| self.dma.read(at, bytes));
+        if read.is_err() {
+            bytes.fill(0);
+        }
+    }
+
+    #[inline]
+    fn write(&self, offset: usize, bytes: &[u8]) {
+        let _ = self
+            .address(offset)
+            .and_then(|at| self.dma.write(at, bytes));
+    }
+
+    #[inline]
+    fn fence(&self) {
+        fence(Ordering::SeqCst);
+    }
+}

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The responder: what a peer's messages may do to a QP's memory and receives.
+
+use super::QpView;
+use crate::{
+    memory::{status_of, Owner},
+    queues::Receive,
+};
+use rnic_transport::{Access, Delivery, Violation};
+use rnic_wr::{
+    cmd::Counter,
+    codes::{EventId, HeaderFlags, MemFlags, QpFlags, Resource, WrType},
+    ring::Corrupt,
+    status::Status,
+    work::Received,
+};
+
+impl QpView<'_> {
+    /// Checks `length` bytes that a peer names, and finds the first `part` of them. An empty
+    /// range is always allowed.
+    #[inline]
+    pub(super) fn gather_remote(
+        &mut self,
+        access: Access,
+        key: u32,
+        address: u64,
+        length: u32,
+        part: u32,
+    ) -> Result<(), Violation> {
+        let dma = &self.memory.dma;
+        let list = dma.begin(&mut self.memory.remote);
+        if length == 0 {
+            return Ok(());
+        }
+        let (enabled, right) = match access {
+            Access::Read => (QpFlags::RDMA_READ_RESPONSE, MemFlags::REMOTE_READ),
+            Access::Write => (QpFlags::RDMA_WRITE, MemFlags::REMOTE_WRITE),
+            Access::Atomic => (QpFlags::ATOMIC, MemFlags::REMOTE_ATOMIC),
+        };
+        if !self.qp.flags.contains(enabled) {
+            return Err(Violation::NotEnabled(access));
+        }
+        let granted = (self.memory.keys).grant(self.qp.owner, right, key, (address, length.into()));
+        let gathered = granted.and_then(|(pages, offset)| {
+            Ok(pages.gather(dma, (offset, part as usize), access != Access::Read, list)?)
+        });
+        gathered.map_err(|denial| Violation::Denied {
+            access,
+            key,
+            address,
+            length,
+            denial,
+        })
+    }
+
+    /// The same for the receive of the current message, which takes one if it has none.
+    #[inline]
+    pub(super) fn gather_receive(
+        &mut self,
+        offset: u64,
+        length: u32,
+        part: u32,
+    ) -> Result<(), Violation> {
+        let receive = match &mut self.qp.held {
+            Some(receive) => receive,
+            None => {
+                let receive = self.take_receive()?;
+                self.qp.held.insert(receive)
+            }
+        };
+        let srq = self.qp.srq.and_then(|srq| self.queues.srqs.table.get(srq));
+        if receive.status == Status::OK {
+            if offset + u64::from(length) > receive.list.bytes {
+                receive.status = Status::TOTAL_LENGTH_TOO_BIG;
+                return Err(Violation::TooLong);
+            }
+            let owner = Owner {
+                pd: srq.map_or(self.qp.owner.pd, |srq| srq.pd),
+                ..self.qp.owner
+            };
+            let (dma, sges) = (&self.memory.dma, (receive.list.sges(), true));
+            let (range, list) = ((offset as u32, part), dma.begin(&mut self.memory.remote));
+            match self.memory.keys.gather_list(dma, owner, sges, range, list) {
+                Ok(()) => return Ok(()),
+                Err(denial) => receive.status = status_of(denial),
+            }
+        }
+        Err(srq.map_or(Violation::BadReceive, |_| Violation::BadSharedReceive))
+    }
+
+    #[inline]
+    pub(super) fn complete_receive(&mut self, delivery: Delivery) -> Result<(), Violation> {
+        let receive = self.held.as_ref().ok_or(Violation::NoReceive)?;
+        let mut cqe = self.cqe(receive.index, &receive.header, Status::OK);
+        if let Some(key) = delivery.invalidate {
+            let invalidated = self.memory.keys.invalidate(self.qp.owner, key, true);
+            invalidated.or(Err(Violation::CannotInvalidate(key)))?;
+            cqe.stag.set(key);
+        }
+        cqe.header.flags = HeaderFlags::SOLICITED.when(delivery.solicited);
+        cqe.bytes_rcvd.set(delivery.length);
+        cqe.immediate = delivery.immediate.unwrap_or_default();
+        cqe.received = Received::IMMEDIATE.when(delivery.immediate.is_some())
+            | Received::INVALIDATE.when(delivery.invalidate.is_some())
+            | Received::WRITE.when(delivery.written);
+        (self.add_cqe(self.receive_cq, cqe)).or(Err(Violation::BadReceive))?;
+        self.qp.held = None;
+        self.counters.executed.work |= 1 << WrType::RECV.get();
+        Ok(())
+    }
+
+    #[inline]
+    fn take_receive(&mut self) -> Result<Receive, Violation> {
+        let (qp, dma, events) = (&mut *self.qp, &self.memory.dma, &mut self.queues.events);
+        let taken = match qp.srq {
+            None => (qp.rq.take(&qp.rings.view(dma))).or(Err(Violation::Local))?,
+            Some(handle) => {
+                let srq = self
+                    .queues
+                    .srqs
+                    .table
+                    .get_mut(handle)
+                    .filter(|srq| !srq.broken);
+                let srq = srq.ok_or(Violation::BadSharedReceive)?;
+                let mut raise = |id| events.raise(id, Resource::SRQ, handle, srq.user_context);
+                match srq.queue.take(&srq.memory.view(dma)) {
+                    Ok(taken @ Some((_, true))) => {
+                        raise(EventId::SRQ_LIMIT_REACHED);
+                        taken
+                    }
+                    Ok(taken) => taken,
+                    Err(Corrupt) => {
+                        raise(EventId::SRQ_CATASTROPHIC_ERROR);
+                        srq.broken = true;
+                        srq.wake_waiters(self.schedule);
+                        return Err(Violation::BadSharedReceive);
+                    }
+                }
+            }
+        };
+        let Some((receive, low)) = taken else {
+            self.counters
+                .add(Counter::RECEIVE_WAITS, qp.waiting.is_none().into());
+            qp.waiting.get_or_insert(self.schedule.now);
+            if self.receive_posted() {
+                self.wake();
+            }
+            return Err(Violation::NoReceive);
+        };
+        self.stop_waiting();
+        self.counters.add(Counter::WORK_REQUESTS, 1);
+        if low && self.srq.is_none() {
+            self.raise(EventId::QP_RQ_LIMIT_REACHED);
+        }
+        Ok(receive)
+    }
+
+    /// Whether the message that lacked a receive should try again. If not, the QP gets a turn when
+    /// it should. A hint may be for a receive that is taken already, so this asks for another.
+    #[inline]
+    pub fn receive_posted(&mut self) -> bool {
+        let (qp, dma) = (&mut *self.qp, &self.memory.dma);
+        qp.waiting.is_some_and(|since| {
+            let Some(srq) = qp.srq.and_then(|srq| self.queues.srqs.table.get_mut(srq)) else {
+                return qp.rq.consumer.park(&qp.rings.view(dma)) != Ok(0);
+            };
+            srq.waiters.insert((since, qp.id()));
+            srq.broken || srq.queue.consumer.park(&srq.memory.view(dma)) != Ok(0)
+        })
+    }
+
+    #[inline]
+    pub(super) fn stop_waiting(&mut self) {
+        let srq = self
+            .qp
+            .srq
+            .and_then(|srq| self.queues.srqs.table.get_mut(srq));
+        if let (Some(since), Some(srq)) = (self.qp.waiting.take(), srq) {
+            srq.waiters.remove(&(since, self.qp.id()));
+        }
+    }
+}

@@ -1,0 +1,229 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Receive queues, and the verbs about shared ones.
+
+use super::{
+    changed,
+    context::Contexts,
+    place,
+    send::{read_list, List},
+};
+use crate::{
+    memory::{Memory, RingMemory, View},
+    schedule::Schedule,
+    table::{QpId, Table},
+};
+use rnic_wr::{
+    cmd::*,
+    codes::WrType,
+    hint::Hint,
+    limits::MAX_SRQS,
+    ring::{Consumer, Corrupt},
+    shape::QueueShape,
+    status::Status,
+    Header,
+};
+use std::{collections::BTreeSet, time::Instant};
+
+/// A receive that has been copied from its ring.
+pub struct Receive {
+    pub index: u32,
+    pub header: Header,
+    pub list: List,
+    /// What is wrong with it, or with the message that it got.
+    pub status: Status,
+}
+
+pub struct ReceiveQueue {
+    pub shape: QueueShape,
+    pub consumer: Consumer,
+    pub limit: u32,
+}
+
+impl ReceiveQueue {
+    pub fn new(shape: QueueShape, limit: u32) -> Self {
+        Self {
+            shape,
+            consumer: Consumer::new(shape.ring),
+            limit,
+        }
+    }
+
+    /// Copies the next receive, which must be there, without moving past it.
+    #[inline]
+    pub fn peek(&self, memory: &View<'_>) -> Receive {
+        let index = self.consumer.index();
+        let mut header: Header = self.shape.ring.read(memory, index);
+        let list = read_list(&self.shape, memory, (index, size_of::<Header>()), &header);
+        let status = match (WrType::new(header.id), &list) {
+            (WrType::RECV, Some(_)) => Status::OK,
+            (WrType::RECV, None) => Status::INVALID_SGL_LENGTH,
+            _ => Status::INVALID_WR_TYPE,
+        };
+        header.id = WrType::RECV.get();
+        Receive {
+            index,
+            header,
+            list: list.unwrap_or_default(),
+            status,
+        }
+    }
+
+    /// Takes the next receive, and says whether that crossed the limit. If there is none, asks to
+    /// be told of it.
+    #[inline]
+    pub fn take(&mut self, memory: &View<'_>) -> Result<Option<(Receive, bool)>, Corrupt> {
+        let pending = match self.consumer.pending(memory)? {
+            0 => self.consumer.park(memory)?,
+            pending => pending,
+        };
+        if pending == 0 {
+            return Ok(None);
+        }
+        let receive = self.peek(memory);
+        self.consumer.advance();
+        let low = pending - 1 < self.limit;
+        if low {
+            self.limit = 0;
+        }
+        Ok(Some((receive, low)))
+    }
+}
+
+pub struct Srq {
+    pub memory: RingMemory,
+    pub queue: ReceiveQueue,
+    pub pd: u32,
+    pub context: u32,
+    pub user_context: u64,
+    pub users: u32,
+    /// The QPs at which a message waits, and since when.
+    pub waiters: BTreeSet<(Instant, QpId)>,
+    /// Its ring was corrupt, and is read no more.
+    pub broken: bool,
+}
+
+fn check_limit(limit: u32, shape: &QueueShape) -> Result<u32, Status> {
+    let fits = limit <= shape.ring.depth();
+    fits.then_some(limit).ok_or(Status::INVALID_MODIFIER)
+}
+
+impl Srq {
+    pub fn wake_waiters(&mut self, schedule: &mut Schedule) {
+        while let Some((_, id)) = self.waiters.pop_first() {
+            schedule.wake(id);
+        }
+    }
+}
+
+pub struct Srqs {
+    pub table: Table<Srq>,
+}
+
+impl Default for Srqs {
+    fn default() -> Self {
+        let table = Table::dense(1, MAX_SRQS);
+        Self { table }
+    }
+}
+
+impl Srqs {
+    #[inline]
+    pub fn named(&mut self, handle: u32) -> Result<&mut Srq, Status> {
+        self.table.get_mut(handle).ok_or(Status::INVALID_SRQ)
+    }
+
+    pub fn create(
+        &mut self,
+        Memory { dma, keys, .. }: &mut Memory,
+        contexts: &mut Contexts,
+        request: &SrqCreate,
+    ) -> Result<SrqCreateReply, Status> {
+        let shape = QueueShape::receive(request.srq_depth.get(), request.sgl_depth.get())?;
+        let limit = check_limit(request.srq_limit.get(), &shape)?;
+        let pd = keys.check_pd(request.pd_id.get())?;
+        let context = contexts.named(request.context_handle.get())?;
+        let stag = request.ring_stag.get();
+        let memory = keys.ring(dma, stag, shape.ring.end())?;
+        let handle = self.table.insert(|_| Srq {
+            memory: memory.clone(),
+            queue: ReceiveQueue::new(shape, limit),
+            pd,
+            context: request.context_handle.get(),
+            user_context: request.user_context.get(),
+            users: 0,
+            waiters: BTreeSet::new(),
+            broken: false,
+        })?;
+        keys.hold_ring(&memory);
+        keys.hold_pd(pd);
+        context.users += 1;
+        Ok(SrqCreateReply {
+            header: Header::default(),
+            srq_depth: shape.ring.depth().into(),
+            sgl_depth: shape.max_sges.into(),
+            place: place(&shape, Hint::Srq(handle)),
+            srq_handle: handle.into(),
+        })
+    }
+
+    pub fn query(
+        &mut self,
+        Memory { dma, .. }: &Memory,
+        request: &SrqQuery,
+    ) -> Result<SrqQueryReply, Status> {
+        let Srq { queue, memory, .. } = self.named(request.srq_handle.get())?;
+        let pending = queue.consumer.pending(&memory.view(dma));
+        Ok(SrqQueryReply {
+            header: Header::default(),
+            srq_depth: queue.shape.ring.depth().into(),
+            sgl_depth: queue.shape.max_sges.into(),
+            srq_limit: queue.limit.into(),
+            pending: pending.unwrap_or(0).into(),
+        })
+    }
+
+    pub fn modify(
+        &mut self,
+        Memory { dma, keys, .. }: &mut Memory,
+        request: &SrqModify,
+    ) -> Result<Header, Status> {
+        let Srq { queue, memory, .. } = self.named(request.srq_handle.get())?;
+        let depth = changed(request.srq_depth);
+        let shape = depth.map_or(Ok(queue.shape), |depth| {
+            QueueShape::receive(depth, queue.shape.max_sges)
+        })?;
+        if shape.ring.depth() < queue.shape.ring.depth() {
+            return Err(Status::INVALID_RQ_DEPTH);
+        }
+        let limit = check_limit(changed(request.srq_limit).unwrap_or(queue.limit), &shape)?;
+        if depth.is_some() {
+            let stag = request.ring_stag.get();
+            let new = keys.ring(dma, stag, shape.ring.end())?;
+            queue.consumer.move_to(shape.ring, &new.view(dma));
+            keys.release_ring(memory);
+            keys.hold_ring(&new);
+            *memory = new;
+        }
+        (queue.shape, queue.limit) = (shape, limit);
+        Ok(Header::default())
+    }
+
+    pub fn destroy(
+        &mut self,
+        Memory { keys, .. }: &mut Memory,
+        contexts: &mut Contexts,
+        request: &SrqDestroy,
+    ) -> Result<Header, Status> {
+        let handle = request.srq_handle.get();
+        let srq = self.named(handle)?;
+        if srq.users > 0 {
+            return Err(Status::IN_USE);
+        }
+        keys.release_ring(&srq.memory);
+        keys.release_pd(srq.pd);
+        contexts.named(srq.context)?.users -= 1;
+        self.table.remove(handle);
+        Ok(Header::default())
+    }
+}
