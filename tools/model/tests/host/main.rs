@@ -5,6 +5,7 @@
 #[macro_use]
 mod driver;
 
+mod backlog;
 mod connections;
 mod coverage;
 mod cqs;
@@ -24,4 +25,5 @@ mod qps;
 mod regions;
 mod rnic;
 mod srqs;
+mod stags;
 mod transfers;

@@ -11,11 +11,15 @@ mod macros;
 mod connections;
 mod heap;
 mod memory;
+mod pair;
 mod queues;
+mod workload;
 
 pub use connections::*;
 pub use memory::*;
+pub use pair::*;
 pub use queues::*;
+pub use workload::*;
 
 pub use rnic_model::{timing, Config, Space};
 pub use rnic_wr::{
@@ -111,8 +115,11 @@ impl Host {
 
     /// An adapter that has memory, and has not been started.
     pub fn attached(config: &Config) -> Self {
+        Self::attach(Device::new(config).unwrap())
+    }
+
+    pub fn attach(mut device: Device) -> Self {
         let ram = Ram::new();
-        let mut device = Device::new(config).unwrap();
         device.map(RAM, RAM_SIZE, ram.file(), 0, true).unwrap();
         Self {
             device,
