@@ -24,6 +24,7 @@ mod preemption;
 mod qps;
 mod regions;
 mod rnic;
+mod sim;
 mod srqs;
 mod stags;
 mod transfers;
