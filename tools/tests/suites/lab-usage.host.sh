@@ -54,7 +54,8 @@ check "a build's endless line is cut" endless_line
 
 exec {closed}> >(:)
 wait $!
-into() { "${@:3}" >&"$1" 2>&"$2"; }
+# into STDOUT STDERR COMMAND...: the first two are descriptors.
+into() { { "${@:3}" 2>&"$2"; } 1>&"$1"; }
 check_output 'a closed pipe ends a run' '^status 141$' \
 	ends_with 141 into "$closed" "$closed" lab --nodes siw -- true
 check_output 'and ends a listing quietly' '^status 141$' \
