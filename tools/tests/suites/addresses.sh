@@ -14,7 +14,7 @@ link_local=fe80::ff:fe00:1%$RNIC_NETDEV
 upper=198.18.1.50
 
 adapter_has() { [[ $(<"$DEBUGFS/addresses") == *"$1"* ]]; }
-adapter_lacks() { ! adapter_has "$1"; }
+adapter_lacks() { lacks "^error|$1" cat "$DEBUGFS/addresses"; }
 
 # pings NAME LISTEN-ADDRESS ADDRESS
 pings() {
@@ -33,12 +33,12 @@ nvme_on_link_local() {
 		nvme_disconnect && nvme_close_port
 }
 
-add_upper() { ip link add "$@" && ip link set upper up && ip address add $upper/32 dev upper; }
-add_vlan() { add_upper upper link "$RNIC_NETDEV" type vlan id 5 && retry 10 adapter_has $upper; }
-delete_vlan() { ip link delete upper && retry 10 adapter_lacks $upper; }
+add_upper() { ip link add "$@" && ip link set upper up && ip address add "$upper/32" dev upper; }
+add_vlan() { add_upper upper link "$RNIC_NETDEV" type vlan id 5 && retry 10 adapter_has "$upper"; }
+delete_vlan() { ip link delete upper && retry 10 adapter_lacks "$upper"; }
 
 listen_on_macvlan() {
-	add_upper upper link "$RNIC_NETDEV" type macvlan && timeout 20 rping -s -a $upper -p "$PORT"
+	add_upper upper link "$RNIC_NETDEV" type macvlan && timeout 20 rping -s -a "$upper" -p "$PORT"
 }
 
 is_paired_with() { [[ $(rdma link show) == *"netdev $1"* ]]; }
@@ -55,14 +55,14 @@ pings 'rping on a link-local address' "$link_local" "$link_local"
 check 'NVMe-oF on a link-local address' nvme_on_link_local
 
 check 'the adapter is given the address of a VLAN' add_vlan
-pings 'rping on a VLAN' $upper $upper
-pings 'a wildcard listener serves a VLAN' 0.0.0.0 $upper
+pings 'rping on a VLAN' "$upper" "$upper"
+pings 'a wildcard listener serves a VLAN' 0.0.0.0 "$upper"
 check 'the address goes with its VLAN' delete_vlan
 
 # rdma_cm takes an iWARP device for its own interface and that interface's VLANs, and no other.
 check_fails 'a macvlan has no RDMA device' 'rdma_bind_addr: No such device' listen_on_macvlan
 
 check 'the device follows the addresses to a bridge' move_to_bridge
-pings 'rping on a bridge' $upper $upper
+pings 'rping on a bridge' "$upper" "$upper"
 check 'and back when the bridge goes' move_back
 exit 0

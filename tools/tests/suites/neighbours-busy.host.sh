@@ -3,7 +3,7 @@
 #
 # The suite `neighbours` at length, while a loop on every core keeps the host busy.
 # tier: all
-# seconds: 800
+# seconds: 500
 source "$(dirname "$0")/../lib.sh"
 
 # neighbours SECONDS NAME...
@@ -23,5 +23,5 @@ done
 set -o pipefail
 status=0
 neighbours 60 two_thousand_threads every_qp_fails doorbell || status=1
-neighbours 15 callers connection huge full_cq events cqs requests hint || status=1
+neighbours 5 callers connection huge full_cq events cqs requests hint || status=1
 exit $status

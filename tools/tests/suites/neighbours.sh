@@ -8,14 +8,9 @@
 source /opt/rnic/src/tools/tests/lib.sh
 source /opt/rnic/src/tools/tests/verbs.sh
 
-never_halted() {
-	local log
-	log=$(dmesg) && ! grep 'halting the adapter' <<<"$log"
-}
-
 baseline=$(objects)
 rnic-verbs-tests "${@:-neighbours::}"
 status=$?
-check 'the adapter was never halted' never_halted
+check 'the adapter was never halted' lacks 'halting the adapter' dmesg
 check 'no object is left' retry 30 objects_are "$baseline"
 exit $status

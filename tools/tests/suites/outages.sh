@@ -22,24 +22,19 @@ pingpong_ends() {
 	"${command[@]}" "$RNIC_ADDR" &
 	client=$!
 	retry 30 has_worked $((before + 100)) && rnic-ctl fatal || return
-	wait $server
+	wait "$server"
 	server=$?
-	wait $client
+	wait "$client"
 	client=$?
 	echo "statuses $server and $client"
 	await_message 'has been restarted' && ((server == 1 && client == 1)) && works
 }
 
-# With pm_test, the kernel suspends every device, waits, and resumes them. The wait is longer than
-# the driver's heartbeat.
+# The kernel goes as far as freezing the tasks, waits, and resumes. The suite `suspend` goes further.
 suspends() {
-	local log
-	is_active && forget_messages && echo 3 >/sys/module/suspend/parameters/pm_test_delay &&
-		echo devices >/sys/power/pm_test && echo freeze >/sys/power/state || return
-	log=$(dmesg)
-	echo "$log"
-	[[ $log == *'suspend debug: Waiting'*'suspend exit'* && $log != *FAILED* && $log != *'timed out'* ]] &&
-		[[ $log != *'has been restarted'*'suspend debug: Waiting'* ]] && works
+	is_active && forget_messages && echo 1 >/sys/module/suspend/parameters/pm_test_delay &&
+		echo freezer >/sys/power/pm_test && echo freeze >/sys/power/state || return
+	await_message 'has been restarted' && lacks 'halting|has been restarted.*suspend debug: Waiting' dmesg && works
 }
 
 suspends_under_load() { start_load && suspends && stop_load && nothing_is_left; }

@@ -15,6 +15,7 @@ tests! {
         send_waiting_for_a_receive_holds_up_no_read_by_the_peer,
         one_end_is_reset_and_paired_again_before_any_traffic,
         send_that_ran_out_of_rnr_retries_never_arrives,
+        send_that_failed_while_the_receiver_was_stalled_never_arrives,
         query_reports_the_pairing,
     ],
     alone: [],
@@ -187,27 +188,64 @@ fn one_end_is_reset_and_paired_again_before_any_traffic(side: &Side) -> Outcome 
     Ok(())
 }
 
-/// The receive races with whatever tells the receiver of the failure, so there are many rounds.
+/// Sees that the receive, posted after the peer's SEND has failed, takes no message.
+#[track_caller]
+fn stays_unused(c: &Connection, receive: Receive) -> Outcome {
+    sleep(2 * QUIET_TIME);
+    c.qp.move_to(IBV_QPS_ERR)?;
+    c.all_flushed(&[receive]);
+    c.memory.assert_untouched();
+    Ok(())
+}
+
+/// On TCP, news of the failure may be queued behind a long message.
 fn send_that_ran_out_of_rnr_retries_never_arrives(side: &Side) -> Outcome {
-    for round in 0..16 {
-        let c = paired(side, |pairing| {
-            (pairing.rnr_retry, pairing.min_rnr_timer) = (0, 1)
-        })?;
+    for (round, length) in [8, 8, 100 << 10, 200 << 10, MIB].into_iter().enumerate() {
+        let (c, mut pairing) = side.exchange_qp_info(&Setup::with(|s| s.bytes = length))?;
+        (pairing.rnr_retry, pairing.min_rnr_timer) = (0, 1);
+        c.qp.pair(pairing)?;
+        side.sync();
         if side.active == (round % 2 == 0) {
             let op = [Op::Send, Op::SendImm(IMMEDIATE)][round / 2 % 2].clone();
-            let send = c.start(op, &[c.memory.put(0, b"too late")]);
+            let send = c.start(op, &[c.memory.put(0, &pattern(0, length))]);
             c.ends_with(&send, IBV_WC_RNR_RETRY_EXC_ERR);
             side.send([]);
         } else {
             side.recv::<0>();
-            let receive = c.receive(&[c.memory.sge(0, 8)]);
-            sleep(QUIET_TIME);
-            c.qp.move_to(IBV_QPS_ERR)?;
-            c.all_flushed(&[receive]);
-            c.memory.assert_untouched();
+            stays_unused(&c, c.receive(&[c.memory.sge(0, length)]))?;
         }
     }
     Ok(())
+}
+
+/// The receiver's adapter is stalled, so that it finds the failure and the receive at once.
+fn send_that_failed_while_the_receiver_was_stalled_never_arrives(side: &Side) -> Outcome {
+    // These make 1.3 s.
+    let c = paired(side, |pairing| {
+        (pairing.rnr_retry, pairing.min_rnr_timer) = (2, 0)
+    })?;
+    if side.active {
+        let send = c.start(Op::Send, &[c.memory.put(0, b"too late")]);
+        side.sync();
+        c.ends_with(&send, IBV_WC_RNR_RETRY_EXC_ERR);
+        side.send([]);
+        return Ok(());
+    }
+    let post = || {
+        side.recv::<0>();
+        c.receive(&[c.memory.sge(0, 8)])
+    };
+    side.sync();
+    sleep(IN_FLIGHT);
+    output_of("rnic-ctl", &["stall"])?;
+    // The sender may need this adapter in order to fail, and on the local link it does.
+    let deadline = Instant::now() + Duration::from_secs(2);
+    while !side.has_message() && Instant::now() < deadline {
+        sleep(QUIET_TIME);
+    }
+    let early = side.has_message().then(post);
+    output_of("rnic-ctl", &["resume"])?;
+    stays_unused(&c, early.unwrap_or_else(post))
 }
 
 fn query_reports_the_pairing(side: &Side) -> Outcome {

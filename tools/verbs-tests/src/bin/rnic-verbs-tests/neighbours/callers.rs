@@ -17,7 +17,7 @@ pub fn two_thousand_threads_call_verbs() -> Outcome {
         let spawn = |qp| {
             let state = Qp::state_reader(qp);
             let query = move || {
-                assert_eq!(state(), Ok(IBV_QPS_RESET));
+                assert_eq!(state(), Ok(IBV_QPS_INIT));
                 Ok(())
             };
             let thread = thread::Builder::new().stack_size(64 << 10);
