@@ -8,8 +8,8 @@ use std::{io::Write as _, os::fd::AsRawFd as _};
 /// The connections that keep the host's own buffer sizes, and the size for the others.
 const SELF_TUNING: usize = 16;
 const BUFFER: u64 = 128 << 10;
-/// The most in one write or read of the adapter, which a socket may hold on top of that.
-const ONE_CALL: u64 = 584 << 10;
+/// The most in one write of the adapter, which a socket may hold on top of that.
+const ONE_WRITE: u64 = 584 << 10;
 
 /// The bytes in one of the queues of the peer's socket.
 fn queued(peer: &Peer, request: libc::Ioctl) -> u64 {
@@ -28,22 +28,25 @@ fn assert_few_hold_much(
 ) {
     let subnet = Subnet::new();
     let mut host = subnet.server();
-    let (mut peers, mut large) = (Vec::new(), Vec::new());
+    let (mut peers, mut held) = (Vec::new(), Vec::new());
     for _ in 0..count {
         let (mut peer, _) = Peer::connect(subnet, &mut host);
-        large.extend(Some(stall(&mut host, &mut peer)).filter(|&held| held > most));
-        assert!(large.len() <= SELF_TUNING, "sockets hold {large:?}");
+        held.push(stall(&mut host, &mut peer));
         peers.push(peer);
         host.advance(timing::QP_WATCH);
     }
-    assert!(!large.is_empty(), "no buffer has grown");
+    let (first, others) = held.split_at(SELF_TUNING);
+    assert!(first.iter().any(|&held| held > most), "none has grown");
+    // The counters are the whole adapter's, so a late write of one socket may count for another.
+    let mean = others.iter().sum::<u64>() / others.len() as u64;
+    assert!(mean <= most, "the others hold {mean} bytes each");
 }
 
 #[test]
 fn few_sockets_hold_much_for_peers_that_do_not_read() {
     const HUGE: u32 = 1 << 28;
     let mut source = None;
-    assert_few_hold_much(200, BUFFER + ONE_CALL, |host, peer| {
+    assert_few_hold_much(200, BUFFER + ONE_WRITE, |host, peer| {
         let source = source.get_or_insert_with(|| host.repeated(HUGE as usize));
         let before = host.counter(Counter::TX_BYTES);
         peer.say(host, &read_frame(1, source.sge(0, HUGE)));
@@ -55,7 +58,7 @@ fn few_sockets_hold_much_for_peers_that_do_not_read() {
 
 #[test]
 fn few_sockets_hold_much_for_qps_that_post_no_receive() {
-    assert_few_hold_much(SELF_TUNING + 8, BUFFER, |host, peer| {
+    assert_few_hold_much(2 * SELF_TUNING, BUFFER, |host, peer| {
         // The host enlarges a receive buffer only while it is being read.
         let bulk = write_frame(host.blank(60_000).whole(), &[1; 60_000]).repeat(64);
         let (before, send) = (host.counter(Counter::RX_BYTES), send_frame(1, &[]));
