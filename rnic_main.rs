@@ -2,7 +2,7 @@
 
 //! The driver of rnic, an iWARP adapter that speaks the c2wr command set.
 
-#![deny(unsafe_code)]
+#![deny(unsafe_code, clippy::multiple_unsafe_ops_per_block)]
 
 mod adapter;
 mod cq;

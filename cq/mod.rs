@@ -2,10 +2,11 @@
 
 //! Completion queues.
 
+mod backlog;
 mod loss;
 mod poll;
 
-pub(crate) use poll::{Attachment, Completions, Source};
+pub(crate) use poll::{Attachment, Completions, Retired, Source};
 
 use self::loss::{KernelLoss, UserLoss};
 use crate::{

@@ -2,10 +2,11 @@
 
 //! A kernel consumer's CQ: from completion entries to work completions.
 
+use super::backlog::{Backlog, Entry};
 use crate::{
     adapter::DmaMemory,
     sys::{
-        rdma::{self, QpHandle, Wc, WcArray, WcOpcode},
+        rdma::{self, QpHandle, Wc, WcArray, WcOpcode, WrId},
         table::Key,
     },
     wr::{
@@ -21,12 +22,18 @@ use kernel::{
     sync::{new_spinlock_irq, Arc, SpinLockIrq},
 };
 
+/// Up to this many waiting entries, a purge filters the ring in place.
+const SHORT_RING: u32 = 16;
+
+/// A request that has left its queue.
+pub(crate) type Retired = (WrId, Completion);
+
 /// A work queue that completes to a CQ. Its methods run under the CQ's lock.
 pub(crate) trait Source: Send + Sync {
     /// Retires the request that `cqe` names, if it is outstanding.
-    fn complete(&self, cqe: &Cqe) -> Option<Completion>;
+    fn complete(&self, cqe: &Cqe) -> Option<Retired>;
     /// Retires the oldest request, which a halted adapter will not complete.
-    fn flush(&self) -> Option<Completion>;
+    fn flush(&self) -> Option<Retired>;
     /// Whether there is something to flush.
     fn has_outstanding(&self) -> bool;
     /// Forgets the outstanding requests.
@@ -34,7 +41,7 @@ pub(crate) trait Source: Send + Sync {
 }
 
 /// A QP's `completion_context`, and whether its receive queue is meant.
-type Origin = (Key, bool);
+pub(crate) type Origin = (Key, bool);
 
 fn origin(cqe: &Cqe) -> Origin {
     (
@@ -43,19 +50,54 @@ fn origin(cqe: &Cqe) -> Origin {
     )
 }
 
+struct Attached {
+    qp: QpHandle,
+    source: Arc<dyn Source>,
+    purges: u32,
+}
+
 struct State {
     consumer: Consumer,
     arming: Arming,
-    sources: RBTree<Origin, (QpHandle, Arc<dyn Source>)>,
+    sources: RBTree<Origin, Attached>,
+    /// Older than anything in the ring.
+    backlog: Backlog,
     /// The consumer has been given completions, and has not polled or armed since.
     handling: bool,
+    /// A purge has met an entry that fits no request, which the next poll is to report.
+    corrupt: bool,
 }
 
 impl State {
     fn has_outstanding(&self) -> bool {
-        self.sources
-            .values()
-            .any(|(_, source)| source.has_outstanding())
+        let mut attached = self.sources.values();
+        !self.backlog.is_empty() || attached.any(|queue| queue.source.has_outstanding())
+    }
+
+    /// Moves all of the ring to the backlog, and says whether that had room.
+    fn empty_ring(&mut self, memory: &DmaMemory) -> bool {
+        let waiting = self.consumer.pending(memory).unwrap_or(0);
+        if waiting as usize > self.backlog.room() {
+            return false;
+        }
+        for _ in 0..waiting {
+            let index = self.consumer.advance();
+            let cqe: Cqe = self.consumer.ring().read(memory, index);
+            let origin = origin(&cqe);
+            let entry = self.sources.get(&origin).and_then(|queue| {
+                Some(Entry {
+                    origin,
+                    purges: queue.purges,
+                    retired: queue.source.complete(&cqe)?,
+                })
+            });
+            match entry {
+                Some(entry) => self.backlog.push(entry),
+                None => self.corrupt = true,
+            }
+        }
+        self.consumer.release(memory);
+        true
     }
 }
 
@@ -72,7 +114,9 @@ impl Completions {
             consumer: Consumer::new(ring),
             arming: Arming::default(),
             sources: RBTree::new(),
+            backlog: Backlog::default(),
             handling: false,
+            corrupt: false,
         };
         Arc::pin_init(
             pin_init!(Self { memory, state <- new_spinlock_irq!(state) }),
@@ -87,7 +131,12 @@ impl Completions {
         qp: &QpHandle,
         source: Arc<dyn Source>,
     ) -> Result<Attachment> {
-        let node = RBTreeNode::new(origin, (qp.clone(), source), GFP_KERNEL)?;
+        let attached = Attached {
+            qp: qp.clone(),
+            source,
+            purges: 0,
+        };
+        let node = RBTreeNode::new(origin, attached, GFP_KERNEL)?;
         self.state.lock().sources.insert(node);
         Ok(Attachment {
             completions: self.clone(),
@@ -100,19 +149,33 @@ impl Completions {
         let memory = &*self.memory;
         let mut guard = self.state.lock();
         let State {
-            consumer, sources, ..
+            consumer,
+            sources,
+            backlog,
+            corrupt,
+            ..
         } = &mut *guard;
 
-        let mut result = Ok(());
+        while let Some(entry) = (!array.is_full()).then(|| backlog.pop()).flatten() {
+            let queue = sources.get(&entry.origin);
+            if let Some(queue) = queue.filter(|queue| queue.purges == entry.purges) {
+                array.push(work_completion(&queue.qp, entry.retired));
+            }
+        }
+        let mut result = if core::mem::take(corrupt) {
+            Err(Corrupt)
+        } else {
+            Ok(())
+        };
         for _ in 0..consumer.pending(memory)? {
             if array.is_full() {
                 break;
             }
             let index = consumer.advance();
             let cqe: Cqe = consumer.ring().read(memory, index);
-            let source = sources.get(&origin(&cqe));
-            match source.and_then(|(qp, source)| Some((qp, source.complete(&cqe)?))) {
-                Some((qp, completion)) => array.push(work_completion(qp, completion)),
+            let queue = sources.get(&origin(&cqe));
+            match queue.and_then(|queue| Some((&queue.qp, queue.source.complete(&cqe)?))) {
+                Some((qp, retired)) => array.push(work_completion(qp, retired)),
                 None => result = Err(Corrupt),
             }
         }
@@ -121,10 +184,31 @@ impl Completions {
         result
     }
 
+    /// Allocates the backlog if the ring is long. Without one, a purge is only slower.
+    fn prepare_backlog(&self) {
+        let state = self.state.lock();
+        let long = state
+            .consumer
+            .pending(&*self.memory)
+            .is_ok_and(|n| n > SHORT_RING);
+        let (needed, depth) = (
+            long && !state.backlog.is_allocated(),
+            state.consumer.ring().depth(),
+        );
+        drop(state);
+        if let Some(Ok(mut spare)) = needed.then(|| Backlog::with_capacity(depth)) {
+            // Whichever is left over is freed after the lock is released.
+            let mut state = self.state.lock();
+            if !state.backlog.is_allocated() {
+                core::mem::swap(&mut state.backlog, &mut spare);
+            }
+        }
+    }
+
     /// Completes what a halted adapter has left outstanding.
     pub(super) fn flush(&self, array: &mut WcArray<'_>) {
         let mut state = self.state.lock();
-        for (qp, source) in state.sources.values() {
+        for Attached { qp, source, .. } in state.sources.values() {
             while !array.is_full() {
                 let Some(completion) = source.flush() else {
                     break;
@@ -140,10 +224,13 @@ impl Completions {
         let mut guard = self.state.lock();
         guard.handling = false;
         let State {
-            consumer, arming, ..
+            consumer,
+            arming,
+            backlog,
+            ..
         } = &mut *guard;
         arming.arm(consumer.ring(), &*self.memory, when);
-        consumer.pending(&*self.memory) != Ok(0)
+        !backlog.is_empty() || consumer.pending(&*self.memory) != Ok(0)
     }
 
     pub(super) fn has_outstanding(&self) -> bool {
@@ -166,22 +253,28 @@ pub(crate) struct Attachment {
 impl Attachment {
     /// Removes the queue's entries and requests, once the adapter has forgotten them.
     pub(crate) fn purge(&self) {
-        let mut guard = self.completions.state.lock();
+        self.completions.prepare_backlog();
+        let memory = &*self.completions.memory;
+        let mut state = self.completions.state.lock();
+        let emptied = state.empty_ring(memory);
         let State {
             consumer, sources, ..
-        } = &mut *guard;
-        let Some((_, source)) = sources.get(&self.origin) else {
+        } = &mut *state;
+        let Some(queue) = sources.get_mut(&self.origin) else {
             return;
         };
-        consumer.retain(&*self.completions.memory, |cqe: &Cqe| {
-            let ours = origin(cqe) == self.origin;
-            if ours {
-                // An SRQ gets its slot back.
-                source.complete(cqe);
-            }
-            !ours
-        });
-        source.discard();
+        if !emptied {
+            consumer.retain(memory, |cqe: &Cqe| {
+                let ours = origin(cqe) == self.origin;
+                if ours {
+                    // An SRQ gets its slot back.
+                    queue.source.complete(cqe);
+                }
+                !ours
+            });
+        }
+        queue.purges = queue.purges.wrapping_add(1);
+        queue.source.discard();
     }
 }
 
@@ -199,9 +292,9 @@ impl Drop for Attachment {
     }
 }
 
-fn work_completion(qp: &QpHandle, completion: Completion) -> Wc<'_> {
+fn work_completion(qp: &QpHandle, (id, completion): Retired) -> Wc<'_> {
     Wc {
-        id: completion.wr_id,
+        id,
         qp,
         status: completion.outcome as u32,
         vendor_error: completion.status.get().into(),

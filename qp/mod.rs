@@ -2,14 +2,13 @@
 
 //! Queue pairs and shared receive queues.
 
-mod connection;
+mod iwarp;
 mod post;
 mod srq;
-mod state;
 
-pub(crate) use self::{connection::terms, srq::Srq};
+pub(crate) use self::{iwarp::terms, srq::Srq};
 
-use self::{connection::Connection, post::Queue};
+use self::{iwarp::Connection, post::Queue};
 use crate::{
     adapter::{Adapter, Kind, Object, QueueMemory, Sink},
     cq::{Attachment, Cq, Source},

@@ -4,9 +4,9 @@
 
 use crate::{
     adapter::{Adapter, DmaMemory},
-    cq::Source,
+    cq::{Retired, Source},
     mm::Mr,
-    sys::rdma::{abi::ib_sge, Extra, Operation, Receives, Remote, SendWr, Sends},
+    sys::rdma::{abi::ib_sge, Extra, Operation, Receives, Remote, SendWr, Sends, WrId},
     wr::{
         codes::{HeaderFlags, QpState, WrType},
         completion::{Completion, Shadow},
@@ -94,20 +94,54 @@ pub(super) fn announce(adapter: &Adapter, hint: Hint, asked: bool) {
     }
 }
 
+/// The ids of a queue's requests, by slot or tag. The queue itself is given that index as the id.
+pub(super) struct Ids(KVVec<Option<WrId>>);
+
+impl Ids {
+    pub(super) fn new(shape: QueueShape) -> Result<Self> {
+        let depth = shape.ring.depth() as usize;
+        let mut ids = KVVec::with_capacity(depth, GFP_KERNEL)?;
+        (0..depth).try_for_each(|_| ids.push_within_capacity(None))?;
+        Ok(Self(ids))
+    }
+
+    #[inline]
+    pub(super) fn keep(&mut self, index: usize, id: WrId) {
+        self.0[index] = Some(id);
+    }
+
+    #[inline]
+    pub(super) fn retire(&mut self, completion: Completion) -> Option<Retired> {
+        Some((
+            self.0.get_mut(completion.wr_id as usize)?.take()?,
+            completion,
+        ))
+    }
+}
+
+struct Requests {
+    queue: WorkQueue<KVVec<Shadow>>,
+    ids: Ids,
+}
+
 /// A send or receive queue.
 #[pin_data]
 pub(super) struct Queue {
     memory: Arc<DmaMemory>,
     #[pin]
-    requests: SpinLockIrq<WorkQueue<KVVec<Shadow>>>,
+    requests: SpinLockIrq<Requests>,
 }
 
 impl Queue {
     pub(super) fn new(shape: QueueShape, memory: &Arc<DmaMemory>) -> Result<Arc<Self>> {
         let shadows = KVVec::from_elem(Shadow::default(), shape.ring.depth() as usize, GFP_KERNEL)?;
+        let requests = Requests {
+            queue: WorkQueue::new(shape, shadows),
+            ids: Ids::new(shape)?,
+        };
         let init = pin_init!(Self {
             memory: memory.clone(),
-            requests <- new_spinlock_irq!(WorkQueue::new(shape, shadows)),
+            requests <- new_spinlock_irq!(requests),
         });
         Arc::pin_init(init, GFP_KERNEL)
     }
@@ -117,11 +151,11 @@ impl Queue {
         &self,
         adapter: &Adapter,
         qp: u32,
-        push: impl FnOnce(&mut WorkQueue<KVVec<Shadow>>) -> Result,
+        push: impl FnOnce(&mut Requests) -> Result,
     ) -> Result {
         let mut requests = self.requests.lock();
         let result = push(&mut requests);
-        let asked = requests.submit(&*self.memory);
+        let asked = requests.queue.submit(&*self.memory);
         drop(requests);
         announce(adapter, Hint::Qp(qp), asked);
         result
@@ -135,18 +169,17 @@ impl Queue {
         chain: &mut Sends<'_, Mr>,
     ) -> Result {
         let memory = &*self.memory;
-        self.post(adapter, qp, |queue| {
+        self.post(adapter, qp, |Requests { queue, ids }| {
             if queue.state(memory) == QpState::IDLE && !adapter.is_halted() {
                 return Err(EINVAL);
             }
-            chain.try_each(|wr| {
-                let request = encode(wr, signal_all)?;
-                Ok(
-                    queue.push_send(memory, wr.id, request, pieces(wr.list()), |i| {
-                        wr.inline_data(i)
-                    })?,
-                )
-            })
+            let take = |wr: &SendWr<'_, Mr>| {
+                let (slot, request) = (queue.next_slot(), encode(wr, signal_all)?);
+                let data = |i| wr.inline_data(i);
+                queue.push_send(memory, slot as u64, request, pieces(wr.list()), data)?;
+                Ok(slot)
+            };
+            chain.try_each(take, |slot, id| ids.keep(slot, id))
         })
     }
 
@@ -156,26 +189,33 @@ impl Queue {
         qp: u32,
         chain: &mut Receives<'_>,
     ) -> Result {
-        self.post(adapter, qp, |queue| {
-            chain.try_each(|id, list| Ok(queue.push_receive(&*self.memory, id, pieces(list))?))
+        self.post(adapter, qp, |Requests { queue, ids }| {
+            let take = |list: &[ib_sge]| {
+                let slot = queue.next_slot();
+                queue.push_receive(&*self.memory, slot as u64, pieces(list))?;
+                Ok(slot)
+            };
+            chain.try_each(take, |slot, id| ids.keep(slot, id))
         })
     }
 }
 
 impl Source for Queue {
-    fn complete(&self, cqe: &Cqe) -> Option<Completion> {
-        self.requests.lock().complete(cqe)
+    fn complete(&self, cqe: &Cqe) -> Option<Retired> {
+        let Requests { queue, ids } = &mut *self.requests.lock();
+        ids.retire(queue.complete(cqe)?)
     }
 
-    fn flush(&self) -> Option<Completion> {
-        self.requests.lock().flush()
+    fn flush(&self) -> Option<Retired> {
+        let Requests { queue, ids } = &mut *self.requests.lock();
+        ids.retire(queue.flush()?)
     }
 
     fn has_outstanding(&self) -> bool {
-        self.requests.lock().outstanding() > 0
+        self.requests.lock().queue.outstanding() > 0
     }
 
     fn discard(&self) {
-        self.requests.lock().discard();
+        self.requests.lock().queue.discard();
     }
 }

@@ -2,19 +2,21 @@
 
 //! Shared receive queues.
 
-use super::post::{announce, pieces};
+use super::post::{announce, pieces, Ids};
 use crate::{
     adapter::{DmaMemory, Kind, Object, QueueMemory, Sink},
-    cq::Source,
+    cq::{Retired, Source},
     mm::Pd,
     sys::{
-        rdma::{abi::ib_srq_attr, NewSrq, Receives, SrqEvent, SrqHandle, SrqOps, Udata},
+        rdma::{
+            abi::{ib_sge, ib_srq_attr},
+            NewSrq, Receives, SrqEvent, SrqHandle, SrqOps, Udata,
+        },
         table::Slot,
     },
     wr::{
         cmd::{SrqCreate, SrqModify, SrqQuery, KEEP},
         codes::EventId,
-        completion::Completion,
         event::Event,
         hint::Hint,
         queue::{SharedQueue, Tag},
@@ -44,15 +46,16 @@ impl Sink for SrqHandle {
 pub(super) struct Pool {
     memory: Arc<DmaMemory>,
     #[pin]
-    receives: SpinLockIrq<SharedQueue<KVVec<Tag>>>,
+    receives: SpinLockIrq<(SharedQueue<KVVec<Tag>>, Ids)>,
 }
 
 impl Pool {
     fn new(shape: QueueShape, memory: &Arc<DmaMemory>) -> Result<Arc<Self>> {
         let tags = KVVec::from_elem(Tag::default(), shape.ring.depth() as usize, GFP_KERNEL)?;
+        let receives = (SharedQueue::new(shape, tags), Ids::new(shape)?);
         let init = pin_init!(Self {
             memory: memory.clone(),
-            receives <- new_spinlock_irq!(SharedQueue::new(shape, tags)),
+            receives <- new_spinlock_irq!(receives),
         });
         Arc::pin_init(init, GFP_KERNEL)
     }
@@ -60,11 +63,12 @@ impl Pool {
 
 /// Receives belong to no QP until they complete, so a QP has none to flush or discard.
 impl Source for Pool {
-    fn complete(&self, cqe: &Cqe) -> Option<Completion> {
-        self.receives.lock().complete(cqe)
+    fn complete(&self, cqe: &Cqe) -> Option<Retired> {
+        let (queue, ids) = &mut *self.receives.lock();
+        ids.retire(queue.complete(cqe)?)
     }
 
-    fn flush(&self) -> Option<Completion> {
+    fn flush(&self) -> Option<Retired> {
         None
     }
 
@@ -137,8 +141,14 @@ impl SrqOps for Srq {
     fn post(&self, chain: &mut Receives<'_>) -> Result {
         let Pool { memory, receives } = &**self.pool()?;
         let mut receives = receives.lock();
-        let result = chain.try_each(|id, list| Ok(receives.push(&**memory, id, pieces(list))?));
-        let asked = receives.submit(&**memory);
+        let (queue, ids) = &mut *receives;
+        let take = |list: &[ib_sge]| {
+            let tag = queue.next_tag();
+            queue.push(&**memory, tag.into(), pieces(list))?;
+            Ok(tag as usize)
+        };
+        let result = chain.try_each(take, |tag, id| ids.keep(tag, id));
+        let asked = queue.submit(&**memory);
         drop(receives);
         announce(self.object.adapter(), Hint::Srq(self.handle().get()), asked);
         result

@@ -47,9 +47,9 @@ void *rnic_chrdev_private_data(const struct file *file)
 	return S_ISCHR(file_inode(file)->i_mode) ? READ_ONCE(file->private_data) : NULL;
 }
 
-pgprot_t rnic_pgprot_noncached(pgprot_t prot)
+pgprot_t rnic_vma_noncached(const struct vm_area_struct *vma)
 {
-	return pgprot_noncached(prot);
+	return pgprot_noncached(vma->vm_page_prot);
 }
 
 void rnic_dev_hold(struct net_device *dev)
@@ -65,6 +65,11 @@ void rnic_dev_put(struct net_device *dev)
 const char *rnic_netdev_name(const struct net_device *dev)
 {
 	return netdev_name(dev);
+}
+
+int rnic_netdev_index(const struct net_device *dev)
+{
+	return dev->ifindex;
 }
 
 bool rnic_netif_working(const struct net_device *dev)
@@ -140,7 +145,7 @@ void *rnic_udata_file(struct ib_udata *udata)
 
 struct ib_udata *rnic_bundle_udata(struct uverbs_attr_bundle *bundle)
 {
-	return &bundle->driver_udata;
+	return bundle ? &bundle->driver_udata : NULL;
 }
 
 int rnic_no_udata_io(struct ib_udata *udata)

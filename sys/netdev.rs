@@ -47,6 +47,18 @@ impl NetDevice {
         self.0.as_ptr()
     }
 
+    pub(super) fn index(&self) -> u32 {
+        // SAFETY: The device is valid, by the invariant.
+        unsafe { c::rnic_netdev_index(self.as_raw()) as u32 }
+    }
+
+    pub(super) fn copy_name(&self, to: &mut [c_char]) {
+        // SAFETY: The device is valid, by the invariant.
+        let name = unsafe { c::rnic_netdev_name(self.as_raw()) };
+        // SAFETY: The name ends in a zero, and at most `to.len()` bytes are written.
+        unsafe { c::sized_strscpy(to.as_mut_ptr(), name, to.len()) };
+    }
+
     /// Whether the interface is up and has a carrier.
     pub(crate) fn is_working(&self) -> bool {
         // SAFETY: The device is valid, by the invariant.

@@ -5,13 +5,13 @@
 mod attributes;
 mod context;
 mod debugfs;
-mod listener;
+mod iwarp;
 mod port;
 mod supervisor;
 
 pub(crate) use self::{debugfs::Debugfs, supervisor::Supervisor};
 
-use self::{context::Context, listener::Listener, port::Port};
+use self::{context::Context, port::Port};
 use crate::{
     adapter::{Adapter, Object},
     cq::Cq,
@@ -20,17 +20,12 @@ use crate::{
     sys::{
         netdev::NetDevice,
         rdma::{
-            self, abi, Access, Incoming, ListenId, NewContext, NewCq, NewQp, NewSrq, Outgoing,
-            Udata, UserRange, WindowType,
+            self, abi, iwarp::Iwarp, Access, NewContext, NewCq, NewQp, NewSrq, Udata, UserRange,
+            WindowType,
         },
         table::Table,
     },
-    wr::{
-        address::PrivateData,
-        cmd::{Counter, CrReject},
-        regs::KERNEL_CONTEXT,
-        uabi,
-    },
+    wr::{cmd::Counter, regs::KERNEL_CONTEXT, uabi},
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -63,7 +58,7 @@ impl rdma::Driver for Device {
     type Srq = Srq;
     type Mr = Mr;
     type Mw = Object;
-    type Listener = Listener;
+    type Transport = Iwarp<Self>;
 
     const NAME: &'static CStr = c"rnic%d";
     const ABI_VERSION: u32 = uabi::VERSION;
@@ -148,30 +143,5 @@ impl rdma::Driver for Device {
         let window = pd.create_window(kind)?;
         let key = window.handle().get();
         Ok((window, key))
-    }
-
-    fn connect(&self, qp: &Qp, attempt: Outgoing<'_>) -> Result {
-        // The address may be so new that the supervisor has not seen it yet.
-        self.port.synchronize()?;
-        qp.connect(attempt)
-    }
-
-    fn accept(&self, qp: &Qp, attempt: Incoming<'_>) -> Result {
-        qp.accept(attempt)
-    }
-
-    fn reject(&self, request: u32, private_data: &[u8]) -> Result {
-        let request = CrReject {
-            rnic_handle: self.adapter.rnic(),
-            ep_handle: request.into(),
-            private_data: PrivateData::new(private_data).ok_or(EINVAL)?,
-            ..Default::default()
-        };
-        self.adapter.send(&request).map(drop)
-    }
-
-    fn listen(&self, id: ListenId, backlog: u32) -> Result<Listener> {
-        self.port.synchronize()?;
-        Listener::new(&self.adapter, id, backlog)
     }
 }

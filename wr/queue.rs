@@ -103,6 +103,12 @@ impl<S: DerefMut<Target = [Shadow]>> WorkQueue<S> {
         QpState::new(self.shape.ring.load(memory, Word::State))
     }
 
+    /// The slot that the next request will take.
+    #[inline]
+    pub fn next_slot(&self) -> usize {
+        self.shape.ring.position(self.producer.index())
+    }
+
     #[inline]
     fn free_slot(&self) -> Result<usize, Refusal> {
         let index = self.producer.index();
@@ -256,13 +262,18 @@ impl<S: DerefMut<Target = [Tag]>> SharedQueue<S> {
         &self.shape
     }
 
+    /// The tag that the next receive will take.
+    pub fn next_tag(&self) -> u32 {
+        self.free.unwrap_or(self.used)
+    }
+
     pub fn push(
         &mut self,
         memory: &impl Memory,
         wr_id: u64,
         list: impl List,
     ) -> Result<(), Refusal> {
-        let tag = self.free.unwrap_or(self.used);
+        let tag = self.next_tag();
         let entry = self.tags.get_mut(tag as usize).ok_or(Refusal::Full)?;
         let max_sges = self.shape.max_sges;
         let shadow = push_receive(&mut self.producer, memory, max_sges, (wr_id, tag), list)?;

@@ -42,6 +42,13 @@ impl Udata<'_> {
         })
     }
 
+    /// Checks that a command which needs no private data has none. A kernel consumer's has none.
+    pub(super) fn expect_none(user: Option<&Self>) -> Result {
+        let raw = user.map_or(core::ptr::null_mut(), |user| user.raw.as_ptr());
+        // SAFETY: The udata is null or valid.
+        to_result(unsafe { c::rnic_no_udata_io(raw) })
+    }
+
     /// Reads the request. One that is longer must end in zeros.
     pub(crate) fn request<R: FromBytes>(&self) -> Result<R> {
         let mut request = R::new_zeroed();
@@ -63,7 +70,7 @@ impl Udata<'_> {
 
 /// The open device file through which a process created an object. It is only ever compared.
 #[derive(Clone, Copy)]
-pub(super) struct Owner(usize);
+pub(crate) struct Owner(usize);
 
 impl Owner {
     pub(super) fn of(user: &Udata<'_>) -> Self {
@@ -132,14 +139,8 @@ impl NewContext<'_> {
         )?;
         // SAFETY: The context is valid, and the entry does not move: on success it is leaked here
         // and freed in `mmap_free`.
-        let raw = unsafe {
-            to_result(c::rdma_user_mmap_entry_insert(
-                self.raw,
-                entry.raw.get(),
-                PAGE_SIZE,
-            ))?;
-            KBox::into_raw(entry).cast::<c::rdma_user_mmap_entry>()
-        };
+        to_result(unsafe { c::rdma_user_mmap_entry_insert(self.raw, entry.raw.get(), PAGE_SIZE) })?;
+        let raw = KBox::into_raw(entry).cast::<c::rdma_user_mmap_entry>();
         self.mapping.set(Some(Mapping {
             raw,
             _device: device.clone(),
@@ -151,14 +152,16 @@ impl NewContext<'_> {
 
 type Context<T> = Object<c::ib_ucontext, (Option<Mapping>, <T as Driver>::Context)>;
 
-/// The context of a user command, or `None` for a kernel consumer's call.
+/// The context of a user command.
 ///
 /// # Safety
 ///
-/// `udata` must be that of an operation of `T` that outlasts `'a`, other than `alloc_ucontext`.
-pub(super) unsafe fn of<'a, T: Driver>(udata: *mut c::ib_udata) -> Option<&'a T::Context> {
-    // SAFETY: A command runs in a context that has been set up.
-    NonNull::new(udata).map(|_| unsafe { &Context::<T>::get(c::rnic_udata_context(udata)).1 })
+/// `user` must be that of an operation of `T`, other than `alloc_ucontext`.
+pub(super) unsafe fn of<'a, T: Driver>(user: &Udata<'a>) -> &'a T::Context {
+    // SAFETY: The udata is valid, by its invariant.
+    let raw = unsafe { c::rnic_udata_context(user.raw.as_ptr()) };
+    // SAFETY: The command runs in a context of `T` that has been set up.
+    &unsafe { Context::<T>::get(raw) }.1
 }
 
 pub(super) fn install<T: Driver>(ops: &mut c::ib_device_ops) {
@@ -174,16 +177,19 @@ unsafe extern "C" fn alloc_ucontext<T: Driver>(
     raw: *mut c::ib_ucontext,
     udata: *mut c::ib_udata,
 ) -> c_int {
-    // SAFETY: The core passes a new context of this driver, and the command's udata.
-    errno(|| unsafe {
-        let user = Udata::new((*raw).device, udata).ok_or(EINVAL)?;
+    errno(|| {
+        // SAFETY: The core passes a new context.
+        let device = unsafe { (*raw).device };
         let request = NewContext {
-            user,
+            // SAFETY: The core passes the command's udata.
+            user: unsafe { Udata::new(device, udata) }.ok_or(EINVAL)?,
             raw,
             mapping: None.into(),
         };
-        let context = driver::<T>((*raw).device).create_context(&request)?;
-        Context::<T>::set(raw, (request.mapping.take(), context));
+        // SAFETY: The device is this driver's.
+        let context = unsafe { driver::<T>(device) }.create_context(&request)?;
+        // SAFETY: The core has allocated a `Context<T>`, whose data is not set.
+        unsafe { Context::<T>::set(raw, (request.mapping.take(), context)) };
         Ok(())
     })
 }
@@ -197,19 +203,20 @@ unsafe extern "C" fn dealloc_ucontext<T: Driver>(raw: *mut c::ib_ucontext) {
 extern "C" fn disassociate_ucontext(_: *mut c::ib_ucontext) {}
 
 unsafe extern "C" fn mmap(context: *mut c::ib_ucontext, vma: *mut c::vm_area_struct) -> c_int {
-    // SAFETY: The core passes a valid context and area. Every entry is the start of an `Entry`, and
-    // the lookup holds it until it is put.
-    unsafe {
-        let entry = c::rdma_user_mmap_entry_get(context, vma);
-        if entry.is_null() {
-            return EINVAL.to_errno();
-        }
-        let pfn = (*entry.cast::<Entry>()).pfn;
-        let protection = c::rnic_pgprot_noncached((*vma).vm_page_prot);
-        let result = c::rdma_user_mmap_io(context, vma, pfn, PAGE_SIZE, protection, entry);
-        c::rdma_user_mmap_entry_put(entry);
-        result
+    // SAFETY: The core passes a valid context and area.
+    let entry = unsafe { c::rdma_user_mmap_entry_get(context, vma) };
+    if entry.is_null() {
+        return EINVAL.to_errno();
     }
+    // SAFETY: Every entry is the start of an `Entry`, and the lookup holds it until it is put.
+    let pfn = unsafe { (*entry.cast::<Entry>()).pfn };
+    // SAFETY: The area is valid.
+    let protection = unsafe { c::rnic_vma_noncached(vma) };
+    // SAFETY: All three are valid, and the page is the one that `expose` checked.
+    let result = unsafe { c::rdma_user_mmap_io(context, vma, pfn, PAGE_SIZE, protection, entry) };
+    // SAFETY: This is the lookup's count.
+    unsafe { c::rdma_user_mmap_entry_put(entry) };
+    result
 }
 
 unsafe extern "C" fn mmap_free(entry: *mut c::rdma_user_mmap_entry) {

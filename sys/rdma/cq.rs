@@ -4,8 +4,8 @@
 
 use super::{
     device::driver,
-    object::{errno, raise, Object, Upcalls},
-    Details, Driver, Extra, QpHandle, Udata,
+    object::{errno, Object, Upcalls},
+    Details, Driver, Extra, QpHandle, Udata, WrId,
 };
 use crate::sys::c;
 use core::mem::MaybeUninit;
@@ -18,27 +18,21 @@ pub(crate) struct CqHandle(Arc<Upcalls<c::ib_cq>>);
 impl CqHandle {
     /// Calls the completion handler.
     pub(crate) fn notify(&self) {
-        // SAFETY: The CQ is live during the call, and the handler is its own.
-        self.0.call(|cq| unsafe {
-            if let Some(handler) = (*cq).comp_handler {
-                handler(cq, (*cq).cq_context);
-            }
+        self.0.call(|cq| {
+            // SAFETY: The CQ is live during the call.
+            let Some(handler) = (unsafe { (*cq).comp_handler }) else {
+                return;
+            };
+            // SAFETY: As above.
+            let context = unsafe { (*cq).cq_context };
+            // SAFETY: The handler and the context are the CQ's own.
+            unsafe { handler(cq, context) };
         });
     }
 
     /// Reports that the CQ has failed.
     pub(crate) fn fail(&self) {
-        // SAFETY: The CQ is live during the call.
-        self.0.call(|cq| unsafe {
-            let element = c::ib_event__bindgen_ty_1 { cq };
-            raise(
-                (*cq).event_handler,
-                (*cq).cq_context,
-                (*cq).device,
-                element,
-                c::IB_EVENT_CQ_ERR,
-            );
-        });
+        self.0.raise(c::IB_EVENT_CQ_ERR);
     }
 }
 
@@ -68,8 +62,7 @@ pub(crate) enum WcOpcode {
 
 /// A work completion.
 pub(crate) struct Wc<'a> {
-    /// The id that was posted: consumers keep pointers in it.
-    pub(crate) id: u64,
+    pub(crate) id: WrId,
     pub(crate) qp: &'a QpHandle,
     /// An `ib_wc_status`.
     pub(crate) status: u32,
@@ -83,6 +76,7 @@ pub(crate) struct Wc<'a> {
 pub(crate) struct WcArray<'a> {
     slots: &'a mut [MaybeUninit<c::ib_wc>],
     filled: usize,
+    cq: *mut c::ib_cq,
 }
 
 impl WcArray<'_> {
@@ -94,20 +88,27 @@ impl WcArray<'_> {
         self.filled == self.slots.len()
     }
 
-    /// Writes every field of the next element, of which there must be one.
+    /// Writes every field of the next element, of which there must be one. The consumer will follow
+    /// its pointers, so it is dropped unless the request is the QP's, the QP exists, and its queue
+    /// completes to this CQ.
     pub(crate) fn push(&mut self, wc: Wc<'_>) {
+        let Some(qp) = wc.qp.completing(&wc.id, self.cq) else {
+            return;
+        };
         let (wc_flags, word) = match wc.extra {
             Extra::None => (0, 0),
             Extra::Immediate(bytes) => (c::IB_WC_WITH_IMM, u32::from_ne_bytes(bytes)),
             Extra::Invalidate(key) => (c::IB_WC_WITH_INVALIDATE, key),
         };
         self.slots[self.filled].write(c::ib_wc {
-            __bindgen_anon_1: c::ib_wc__bindgen_ty_1 { wr_id: wc.id },
+            __bindgen_anon_1: c::ib_wc__bindgen_ty_1 {
+                wr_id: wc.id.into_raw(),
+            },
             status: wc.status,
             opcode: wc.opcode as u32,
             vendor_err: wc.vendor_error,
             byte_len: wc.byte_len,
-            qp: wc.qp.raw(),
+            qp,
             ex: c::ib_wc__bindgen_ty_2 { imm_data: word },
             wc_flags: wc_flags as c_int,
             port_num: 1,
@@ -156,36 +157,39 @@ unsafe extern "C" fn create_cq<T: Driver>(
     init: *const c::ib_cq_init_attr,
     bundle: *mut c::uverbs_attr_bundle,
 ) -> c_int {
-    // SAFETY: The core passes a new CQ of this driver, its attributes, and null or a valid bundle.
-    // It frees the CQ only after `destroy_cq`.
-    errno(|| unsafe {
-        let c::ib_cq_init_attr {
-            cqe: mut entries,
-            comp_vector: vector,
-            flags,
-        } = *init;
-        let device = (*raw).device;
-        let (user, allowed) = match bundle.is_null() {
-            true => (None, 0),
-            false => (
-                Udata::new(device, c::rnic_bundle_udata(bundle)),
-                c::IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION,
-            ),
-        };
-        if flags & !allowed != 0 {
-            return Err(EOPNOTSUPP);
-        }
-        let data = Upcalls::create(raw, |upcalls| {
-            let handle = CqHandle(upcalls);
-            driver::<T>(device).create_cq(NewCq {
-                handle,
+    // SAFETY: The core passes valid attributes.
+    let init = unsafe { *init };
+    // SAFETY: The core passes a new CQ.
+    let device = unsafe { (*raw).device };
+    // SAFETY: The device is this driver's.
+    let driver = unsafe { driver::<T>(device) };
+    // SAFETY: The core passes null or a valid bundle.
+    let udata = unsafe { c::rnic_bundle_udata(bundle) };
+    // SAFETY: The udata is null or this command's.
+    let user = unsafe { Udata::new(device, udata) };
+    let allowed = match user {
+        Some(_) => c::IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION,
+        None => 0,
+    };
+    if init.flags & !allowed != 0 {
+        return EOPNOTSUPP.to_errno();
+    }
+    errno(|| {
+        let mut entries = init.cqe;
+        let create = |upcalls| {
+            driver.create_cq(NewCq {
+                handle: CqHandle(upcalls),
                 entries: &mut entries,
-                vector,
+                vector: init.comp_vector,
                 user,
             })
-        })?;
-        Cq::set(raw, data);
-        (*raw).cqe = entries as c_int;
+        };
+        // SAFETY: The core frees the CQ only after `destroy_cq`, which silences it.
+        let data = unsafe { Upcalls::create(raw, create) }?;
+        // SAFETY: The core has allocated a `Cq`, whose data is not set.
+        unsafe { Cq::set(raw, data) };
+        // SAFETY: The core leaves this field to the driver.
+        unsafe { (*raw).cqe = entries as c_int };
         Ok(())
     })
 }
@@ -198,11 +202,10 @@ unsafe extern "C" fn pre_destroy_cq<C: CqOps>(raw: *mut c::ib_cq) -> c_int {
 }
 
 unsafe extern "C" fn destroy_cq<C: CqOps>(raw: *mut c::ib_cq, _: *mut c::ib_udata) -> c_int {
-    // SAFETY: The core is done with the CQ, and once it is silenced so is its handler.
-    unsafe {
-        pre_destroy_cq::<C>(raw);
-        drop(Cq::<C>::take(raw));
-    }
+    // SAFETY: The core passes a CQ of this driver.
+    unsafe { pre_destroy_cq::<C>(raw) };
+    // SAFETY: The core is done with the CQ, and now that it is silenced so is its handler.
+    drop(unsafe { Cq::<C>::take(raw) });
     0
 }
 
@@ -214,14 +217,15 @@ unsafe extern "C" fn poll_cq<C: CqOps>(
     if count <= 0 {
         return 0;
     }
-    // SAFETY: The consumer passes a CQ of this driver and room for `count` completions.
-    let (cq, slots) = unsafe {
-        (
-            get::<C>(raw),
-            core::slice::from_raw_parts_mut(array.cast(), count as usize),
-        )
+    // SAFETY: The consumer passes a CQ of this driver.
+    let cq = unsafe { get::<C>(raw) };
+    // SAFETY: The consumer passes room for `count` completions.
+    let slots = unsafe { core::slice::from_raw_parts_mut(array.cast(), count as usize) };
+    let mut completions = WcArray {
+        slots,
+        filled: 0,
+        cq: raw,
     };
-    let mut completions = WcArray { slots, filled: 0 };
     cq.poll(&mut completions)
         .map_or_else(Error::to_errno, |()| completions.filled as c_int)
 }
@@ -247,10 +251,16 @@ unsafe extern "C" fn resize_user_cq<C: CqOps>(
     entries: c_uint,
     udata: *mut c::ib_udata,
 ) -> c_int {
-    // SAFETY: The core passes a CQ of this driver and valid udata, and leaves `cqe` to the driver.
-    errno(|| unsafe {
-        let user = Udata::new((*raw).device, udata).ok_or(EINVAL)?;
-        (*raw).cqe = get::<C>(raw).resize(entries, &user)? as c_int;
+    errno(|| {
+        // SAFETY: The core passes a CQ of this driver.
+        let cq = unsafe { get::<C>(raw) };
+        // SAFETY: As above.
+        let device = unsafe { (*raw).device };
+        // SAFETY: The core passes the command's udata.
+        let user = unsafe { Udata::new(device, udata) }.ok_or(EINVAL)?;
+        let granted = cq.resize(entries, &user)?;
+        // SAFETY: The core leaves this field to the driver.
+        unsafe { (*raw).cqe = granted as c_int };
         Ok(())
     })
 }
@@ -259,6 +269,8 @@ unsafe extern "C" fn fill_res_cq_entry<C: CqOps>(
     message: *mut c::sk_buff,
     raw: *mut c::ib_cq,
 ) -> c_int {
-    // SAFETY: The core passes a message and holds the CQ.
-    unsafe { Details::fill(message, |details| get::<C>(raw).describe(details)) }
+    // SAFETY: The core holds the CQ.
+    let cq = unsafe { get::<C>(raw) };
+    // SAFETY: This is the operation's message.
+    unsafe { Details::fill(message, |details| cq.describe(details)) }
 }

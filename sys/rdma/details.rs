@@ -2,7 +2,6 @@
 
 //! What `rdma resource show -dd` adds about an object.
 
-use super::object::errno;
 use crate::sys::c;
 use kernel::{error::to_result, prelude::*, str::CString};
 
@@ -24,23 +23,23 @@ impl Details {
         describe: impl FnOnce(&mut Self) -> Result,
     ) -> c_int {
         // SAFETY: The caller promises that the message is ours to write.
-        errno(|| unsafe {
-            let nest = c::rnic_nla_nest_start(message, c::RDMA_NLDEV_ATTR_DRIVER as c_int);
-            if nest.is_null() {
-                return Err(EMSGSIZE);
-            }
-            match describe(&mut Self(message)) {
-                Ok(()) => c::rnic_nla_nest_end(message, nest),
-                Err(error) => {
-                    c::rnic_nla_nest_cancel(message, nest);
-                    // Any other error would end the listing of all objects.
-                    if error == EMSGSIZE {
-                        return Err(error);
-                    }
-                }
-            }
-            Ok(())
-        })
+        let nest = unsafe { c::rnic_nla_nest_start(message, c::RDMA_NLDEV_ATTR_DRIVER as c_int) };
+        if nest.is_null() {
+            return EMSGSIZE.to_errno();
+        }
+        let Err(error) = describe(&mut Self(message)) else {
+            // SAFETY: The nest is open in this message.
+            unsafe { c::rnic_nla_nest_end(message, nest) };
+            return 0;
+        };
+        // SAFETY: The nest is open in this message.
+        unsafe { c::rnic_nla_nest_cancel(message, nest) };
+        // Any other error would end the listing of all objects.
+        if error == EMSGSIZE {
+            error.to_errno()
+        } else {
+            0
+        }
     }
 
     pub(crate) fn number(&mut self, name: &CStr, value: impl Into<u64>) -> Result {

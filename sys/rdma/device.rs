@@ -3,13 +3,14 @@
 //! Registering a device, and the operations on it and its port.
 
 use super::{
-    cm, context, cq, memory,
+    context::{self, Owner},
+    cq, memory,
     object::{errno, Object},
     qp, srq, Driver,
 };
 use crate::sys::{c, netdev::NetDevice, pci::BoundDevice, raw_device};
 use core::{marker::PhantomData, ptr::NonNull};
-use kernel::{error::to_result, prelude::*, str::Formatter};
+use kernel::{error::to_result, prelude::*, str::Formatter, sync::Arc};
 
 const PORT: u32 = 1;
 
@@ -35,24 +36,53 @@ pub(crate) enum DeviceEvent {
     GidChange = c::IB_EVENT_GID_CHANGE,
 }
 
-#[pin_data]
-pub(super) struct Data<T: Driver> {
-    pub(super) driver: T,
-    #[pin]
-    pub(super) qps: qp::Numbers<T>,
-    counters: KVec<c::rdma_stat_desc>,
-    /// The core maps memory for DMA through it.
-    _parent: BoundDevice,
+/// The part of a device that depends on its transport. Only this module's own types implement it.
+///
+/// # Safety
+///
+/// The operations that [`Self::prepare`] sets must be sound on a device of `T`.
+pub(crate) unsafe trait Transport<T: Driver>: Send + Sync + Sized {
+    const NODE_TYPE: u8;
+    /// The port's `core_cap_flags`.
+    const PORT_FLAGS: u32;
+
+    fn new(netdev: &NetDevice) -> Result<Self>;
+    /// Completes a device that is about to be registered.
+    fn prepare(device: &mut c::ib_device, ops: &mut c::ib_device_ops, netdev: &NetDevice);
+    /// A QP has been created. A kernel consumer's has no owner.
+    fn add_qp(&self, device: *mut c::ib_device, qp: &Arc<T::Qp>, owner: Option<Owner>) -> Result;
+    /// A QP that was added is about to be destroyed.
+    fn remove_qp(&self, qp: &T::Qp);
 }
 
-type Device<T> = Object<c::ib_device, Pin<KBox<Data<T>>>>;
+pub(super) struct Data<T: Driver> {
+    pub(super) driver: T,
+    pub(super) transport: T::Transport,
+    counters: KVec<c::rdma_stat_desc>,
+}
+
+/// The parent comes first, so that it can be found without knowing `T`.
+#[repr(C)]
+struct Parts<T>(BoundDevice, KBox<T>);
+
+type Device<T> = Object<c::ib_device, Parts<Data<T>>>;
+
+/// The device through which the core maps memory for DMA.
+///
+/// # Safety
+///
+/// `raw` must have been made by a [`Registration`] that still exists.
+pub(super) unsafe fn parent(raw: *mut c::ib_device) -> BoundDevice {
+    // SAFETY: Every `Device<T>` starts with this type, as `Parts` holds only pointers.
+    unsafe { Object::<_, BoundDevice>::get(raw) }.clone()
+}
 
 /// # Safety
 ///
 /// `raw` must have been made by a `Registration<T>` that lasts for `'a`.
 pub(super) unsafe fn data<'a, T: Driver>(raw: *mut c::ib_device) -> &'a Data<T> {
     // SAFETY: A registration sets the data first and takes it last.
-    unsafe { Device::<T>::get(raw) }
+    &unsafe { Device::<T>::get(raw) }.1
 }
 
 /// # Safety
@@ -69,8 +99,8 @@ pub(super) unsafe fn driver<'a, T: Driver>(raw: *mut c::ib_device) -> &'a T {
 ///
 /// `raw` must be valid.
 pub(super) unsafe fn base(raw: *mut c::ib_device) -> *mut c::device {
-    // SAFETY: The caller promises it.
-    unsafe { (&raw mut (*raw).__bindgen_anon_1.dev).cast() }
+    // SAFETY: The caller promises it. Every member of the union starts with the `struct device`.
+    unsafe { &raw mut (*raw).__bindgen_anon_1 }.cast()
 }
 
 /// # Invariants
@@ -80,12 +110,11 @@ struct Allocation<T: Driver>(NonNull<c::ib_device>, PhantomData<T>);
 
 impl<T: Driver> Drop for Allocation<T> {
     fn drop(&mut self) {
-        // SAFETY: The device is not registered, so no operation runs. The core reads the counters'
-        // names no more, and the memory goes with the last reference.
-        unsafe {
-            drop(Device::<T>::take(self.0.as_ptr()));
-            c::ib_dealloc_device(self.0.as_ptr());
-        }
+        // SAFETY: The device is not registered, so no operation runs, and the core reads the
+        // counters' names no more.
+        drop(unsafe { Device::<T>::take(self.0.as_ptr()) });
+        // SAFETY: This is the allocation's reference.
+        unsafe { c::ib_dealloc_device(self.0.as_ptr()) };
     }
 }
 
@@ -112,46 +141,43 @@ impl<T: Driver> Registration<T> {
                 GFP_KERNEL,
             )?;
         }
-        let data = KBox::pin_init(
-            pin_init!(Data { driver, qps <- qp::Numbers::new(), counters, _parent: identity.parent.clone() }),
-            GFP_KERNEL,
-        )?;
-        let operations = Self::operations(module)?;
+        let data = Data {
+            driver,
+            transport: T::Transport::new(identity.netdev)?,
+            counters,
+        };
+        let data = KBox::new(data, GFP_KERNEL)?;
+        let mut operations = Self::operations(module)?;
 
+        let net = &raw mut c::init_net;
         // SAFETY: The size covers an `ib_device`.
-        let raw = unsafe { c::_ib_alloc_device(Device::<T>::SIZE, &raw mut c::init_net) };
+        let raw = unsafe { c::_ib_alloc_device(Device::<T>::SIZE, net) };
         let device = NonNull::new(raw).ok_or(ENOMEM)?;
         // SAFETY: The allocation is a fresh `Device<T>`.
-        unsafe { Device::<T>::set(raw, data) };
+        unsafe { Device::<T>::set(raw, Parts(identity.parent.clone(), data)) };
         let allocation = Allocation(device, PhantomData);
 
         let parent = raw_device(identity.parent.as_ref());
-        // SAFETY: Nothing else knows of the device yet. The core copies the operations, and takes
-        // its own references to the parent and the interface.
-        unsafe {
-            (*raw).node_type = c::RDMA_NODE_RNIC as u8;
-            (*raw).node_guid = u64::from_ne_bytes(identity.guid);
-            (*raw).phys_port_cnt = 1;
-            (*raw).num_comp_vectors = identity.vectors as c_int;
-            (*raw).iw_driver_flags = c::IW_F_NO_PORT_MAP;
-            let (to, from) = ((&raw mut (*raw).iw_ifname).cast(), identity.netdev.as_raw());
-            c::sized_strscpy(
-                to,
-                c::rnic_netdev_name(from),
-                size_of_val(&(*raw).iw_ifname),
-            );
-            (*base(raw)).parent = parent;
-            for (to, from) in (*raw)
-                .node_desc
-                .iter_mut()
-                .zip(identity.description.bytes())
-            {
-                *to = from;
-            }
-            c::ib_set_device_ops(raw, &*operations);
-            to_result(c::ib_device_set_netdev(raw, identity.netdev.as_raw(), PORT))?;
-            to_result(c::ib_register_device(raw, T::NAME.as_char_ptr(), parent))?;
+        // SAFETY: Nothing else knows of the device yet.
+        let fresh = unsafe { &mut *raw };
+        fresh.node_type = T::Transport::NODE_TYPE;
+        fresh.node_guid = u64::from_ne_bytes(identity.guid);
+        fresh.phys_port_cnt = 1;
+        fresh.num_comp_vectors = identity.vectors as c_int;
+        for (to, from) in fresh.node_desc.iter_mut().zip(identity.description.bytes()) {
+            *to = from;
         }
+        T::Transport::prepare(fresh, &mut operations, identity.netdev);
+        // SAFETY: The device is valid.
+        let base = unsafe { base(raw) };
+        // SAFETY: Nothing else knows of it yet, and the data keeps the parent.
+        unsafe { (*base).parent = parent };
+        // SAFETY: The core copies the operations, which are written for a `Device<T>`.
+        unsafe { c::ib_set_device_ops(raw, &*operations) };
+        // SAFETY: Both are valid, and the core takes its own reference to the interface.
+        to_result(unsafe { c::ib_device_set_netdev(raw, identity.netdev.as_raw(), PORT) })?;
+        // SAFETY: The device is complete, and `drop` unregisters it before its data goes.
+        to_result(unsafe { c::ib_register_device(raw, T::NAME.as_char_ptr(), parent) })?;
         Ok(Self(allocation))
     }
 
@@ -162,7 +188,7 @@ impl<T: Driver> Registration<T> {
         ops.query_device = Some(query_device::<T>);
         ops.get_dev_fw_str = Some(get_dev_fw_str);
         ops.query_port = Some(query_port::<T>);
-        ops.get_port_immutable = Some(get_port_immutable);
+        ops.get_port_immutable = Some(get_port_immutable::<T>);
         ops.query_gid = Some(query_gid::<T>);
         ops.alloc_hw_port_stats = Some(alloc_hw_port_stats::<T>);
         ops.get_hw_stats = Some(get_hw_stats::<T>);
@@ -171,7 +197,6 @@ impl<T: Driver> Registration<T> {
         cq::install::<T>(&mut ops);
         srq::install::<T>(&mut ops);
         qp::install::<T>(&mut ops);
-        cm::install::<T>(&mut ops);
         Ok(ops)
     }
 
@@ -204,24 +229,21 @@ unsafe extern "C" fn query_device<T: Driver>(
     attributes: *mut c::ib_device_attr,
     udata: *mut c::ib_udata,
 ) -> c_int {
-    // SAFETY: The core passes this driver's device, room for the result, and null or valid udata.
-    unsafe {
-        attributes.write(driver::<T>(device).attributes());
-        c::rnic_no_udata_io(udata)
-    }
+    // SAFETY: The core passes this driver's device.
+    let found = unsafe { driver::<T>(device) }.attributes();
+    // SAFETY: The core passes room for the result.
+    unsafe { attributes.write(found) };
+    // SAFETY: The core passes null or valid udata.
+    unsafe { c::rnic_no_udata_io(udata) }
 }
 
 unsafe extern "C" fn get_dev_fw_str(device: *mut c::ib_device, text: *mut c_char) {
     use kernel::fmt::Write as _;
 
-    // SAFETY: The core passes a registered device and a buffer of this size.
-    let (version, text) = unsafe {
-        let size = c::ETHTOOL_FWVERS_LEN as usize;
-        (
-            (*device).attrs.fw_ver,
-            core::slice::from_raw_parts_mut(text, size),
-        )
-    };
+    // SAFETY: The core passes a registered device.
+    let version = unsafe { (*device).attrs.fw_ver };
+    // SAFETY: The core passes a buffer of this size.
+    let text = unsafe { core::slice::from_raw_parts_mut(text, c::ETHTOOL_FWVERS_LEN as usize) };
     let (major, minor, patch) = (version >> 32, (version >> 16) as u16, version as u16);
     // The longest version takes 23 bytes of 32.
     let _ = write!(Formatter::new(text), "{major}.{minor}.{patch}\0");
@@ -232,22 +254,24 @@ unsafe extern "C" fn query_port<T: Driver>(
     _: u32,
     attributes: *mut c::ib_port_attr,
 ) -> c_int {
-    // SAFETY: The core passes this driver's device and attributes that it has initialised.
-    let (driver, attributes) = unsafe { (driver::<T>(device), &mut *attributes) };
+    // SAFETY: The core passes this driver's device.
+    let driver = unsafe { driver::<T>(device) };
+    // SAFETY: The core passes attributes that it has initialised.
+    let attributes = unsafe { &mut *attributes };
     attributes.gid_tbl_len = 1;
     attributes.port_cap_flags = c::IB_PORT_CM_SUP;
     driver.query_port(attributes);
     0
 }
 
-unsafe extern "C" fn get_port_immutable(
+unsafe extern "C" fn get_port_immutable<T: Driver>(
     _: *mut c::ib_device,
     _: u32,
     port: *mut c::ib_port_immutable,
 ) -> c_int {
     let immutable = c::ib_port_immutable {
         gid_tbl_len: 1,
-        core_cap_flags: c::RDMA_CORE_PORT_IWARP,
+        core_cap_flags: T::Transport::PORT_FLAGS,
         ..Default::default()
     };
     // SAFETY: The core passes room for the result.
@@ -261,8 +285,10 @@ unsafe extern "C" fn query_gid<T: Driver>(
     _: c_int,
     gid: *mut c::ib_gid,
 ) -> c_int {
-    // SAFETY: The core passes this driver's device and room for the result.
-    unsafe { (*gid).raw = driver::<T>(device).gid() };
+    // SAFETY: The core passes this driver's device.
+    let raw = unsafe { driver::<T>(device) }.gid();
+    // SAFETY: The core passes room for the result.
+    unsafe { gid.write(c::ib_gid { raw }) };
     0
 }
 
@@ -270,13 +296,11 @@ unsafe extern "C" fn alloc_hw_port_stats<T: Driver>(
     device: *mut c::ib_device,
     _: u32,
 ) -> *mut c::rdma_hw_stats {
-    // SAFETY: The core passes this driver's device, and is done with the names once it has been
-    // unregistered.
-    unsafe {
-        let names = &data::<T>(device).counters;
-        let lifespan = c::RDMA_HW_STATS_DEFAULT_LIFESPAN as c_ulong;
-        c::rdma_alloc_hw_stats_struct(names.as_ptr(), names.len() as c_int, lifespan)
-    }
+    // SAFETY: The core passes this driver's device.
+    let names = &unsafe { data::<T>(device) }.counters;
+    let lifespan = c::RDMA_HW_STATS_DEFAULT_LIFESPAN as c_ulong;
+    // SAFETY: The core is done with the names once the device has been unregistered.
+    unsafe { c::rdma_alloc_hw_stats_struct(names.as_ptr(), names.len() as c_int, lifespan) }
 }
 
 unsafe extern "C" fn get_hw_stats<T: Driver>(
@@ -286,14 +310,12 @@ unsafe extern "C" fn get_hw_stats<T: Driver>(
     _: c_int,
 ) -> c_int {
     let count = T::COUNTERS.len();
-    // SAFETY: The core passes this driver's device and, locked, what `alloc_hw_port_stats` made.
-    let (driver, values) = unsafe {
-        let values = (&raw mut (*stats).value).cast();
-        (
-            driver::<T>(device),
-            core::slice::from_raw_parts_mut(values, count),
-        )
-    };
+    // SAFETY: The core passes this driver's device.
+    let driver = unsafe { driver::<T>(device) };
+    // SAFETY: The core passes what `alloc_hw_port_stats` made.
+    let values = unsafe { &raw mut (*stats).value }.cast();
+    // SAFETY: That has `count` values, and the core has locked it.
+    let values = unsafe { core::slice::from_raw_parts_mut(values, count) };
     match errno(|| driver.counters(values)) {
         0 => count as c_int,
         error => error,

@@ -11,7 +11,6 @@ use super::{
 use crate::sys::c;
 use core::mem::MaybeUninit;
 use kernel::{
-    error::to_result,
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
 };
@@ -77,7 +76,7 @@ pub(super) struct MrData<M> {
     pub(super) pages: Atomic<u32>,
 }
 
-pub(super) type Pd<T> = Object<c::ib_pd, <T as Driver>::Pd>;
+type Pd<T> = Object<c::ib_pd, <T as Driver>::Pd>;
 pub(super) type Mr<M> = Object<c::ib_mr, MrData<M>>;
 type Mw<T> = Object<c::ib_mw, <T as Driver>::Mw>;
 
@@ -97,14 +96,44 @@ pub(super) fn install<T: Driver>(ops: &mut c::ib_device_ops) {
     ops.dealloc_mw = Some(dealloc_mw::<T>);
 }
 
-unsafe extern "C" fn alloc_pd<T: Driver>(pd: *mut c::ib_pd, udata: *mut c::ib_udata) -> c_int {
-    // SAFETY: The core passes a new PD of this driver, and null or valid udata.
-    errno(|| unsafe {
-        to_result(c::rnic_no_udata_io(udata))?;
-        Pd::<T>::set(
-            pd,
-            driver::<T>((*pd).device).create_pd(context::of::<T>(udata))?,
-        );
+/// What an operation on a PD starts from.
+pub(super) struct InPd<'a, T: Driver> {
+    pub(super) driver: &'a T,
+    pub(super) pd: &'a T::Pd,
+    pub(super) user: Option<Udata<'a>>,
+}
+
+impl<T: Driver> InPd<'_, T> {
+    /// # Safety
+    ///
+    /// `pd` must be a PD of `T`, and `udata` null or valid, in an operation that outlasts the result.
+    pub(super) unsafe fn new(pd: *mut c::ib_pd, udata: *mut c::ib_udata) -> Self {
+        // SAFETY: The caller promises that the PD is valid.
+        let device = unsafe { (*pd).device };
+        Self {
+            // SAFETY: The PD is on a device of `T`.
+            driver: unsafe { driver::<T>(device) },
+            // SAFETY: `alloc_pd` has set the data.
+            pd: unsafe { Pd::<T>::get(pd) },
+            // SAFETY: The caller promises it.
+            user: unsafe { Udata::new(device, udata) },
+        }
+    }
+}
+
+unsafe extern "C" fn alloc_pd<T: Driver>(raw: *mut c::ib_pd, udata: *mut c::ib_udata) -> c_int {
+    errno(|| {
+        // SAFETY: The core passes a new PD.
+        let device = unsafe { (*raw).device };
+        // SAFETY: The core passes null or valid udata.
+        let user = unsafe { Udata::new(device, udata) };
+        Udata::expect_none(user.as_ref())?;
+        // SAFETY: The command is one of this driver's.
+        let context = user.as_ref().map(|user| unsafe { context::of::<T>(user) });
+        // SAFETY: The device is this driver's.
+        let pd = unsafe { driver::<T>(device) }.create_pd(context)?;
+        // SAFETY: The core has allocated a `Pd<T>`, whose data is not set.
+        unsafe { Pd::<T>::set(raw, pd) };
         Ok(())
     })
 }
@@ -119,19 +148,13 @@ unsafe extern "C" fn dealloc_pd<T: Driver>(pd: *mut c::ib_pd, _: *mut c::ib_udat
 fn new_mr<M: MrOps>(create: impl FnOnce() -> Result<M>) -> *mut c::ib_mr {
     let allocate = || {
         let object = KBox::new(Mr::<M>::new(MaybeUninit::uninit()), GFP_KERNEL)?;
-        let mr = create()?;
+        let (mr, pages) = (create()?, Atomic::new(0));
         let raw = KBox::into_raw(object).cast::<c::ib_mr>();
         // SAFETY: `raw` is the start of an `Mr<M>` that nothing else knows of.
-        unsafe {
-            ((*raw).lkey, (*raw).rkey) = (mr.key(), mr.key());
-            Mr::set(
-                raw,
-                MrData {
-                    mr,
-                    pages: Atomic::new(0),
-                },
-            );
-        }
+        let fresh = unsafe { &mut *raw };
+        (fresh.lkey, fresh.rkey) = (mr.key(), mr.key());
+        // SAFETY: As above.
+        unsafe { Mr::set(raw, MrData { mr, pages }) };
         Ok(raw)
     };
     allocate().unwrap_or_else(Error::to_ptr)
@@ -139,7 +162,8 @@ fn new_mr<M: MrOps>(create: impl FnOnce() -> Result<M>) -> *mut c::ib_mr {
 
 unsafe extern "C" fn get_dma_mr<T: Driver>(pd: *mut c::ib_pd, access: c_int) -> *mut c::ib_mr {
     // SAFETY: The core passes a PD of this driver.
-    new_mr(|| unsafe { driver::<T>((*pd).device) }.dma_mr(Access(access as u32)))
+    let call = unsafe { InPd::<T>::new(pd, core::ptr::null_mut()) };
+    new_mr(|| call.driver.dma_mr(Access(access as u32)))
 }
 
 unsafe extern "C" fn reg_user_mr<T: Driver>(
@@ -152,18 +176,17 @@ unsafe extern "C" fn reg_user_mr<T: Driver>(
     udata: *mut c::ib_udata,
 ) -> *mut c::ib_mr {
     // SAFETY: The core passes a PD of this driver, and null or valid udata.
-    new_mr(|| unsafe {
-        let device = (*pd).device;
-        let user = Udata::new(device, udata)
-            .filter(|_| handle.is_null())
-            .ok_or(EOPNOTSUPP)?;
-        to_result(c::rnic_no_udata_io(udata))?;
+    let call = unsafe { InPd::<T>::new(pd, udata) };
+    new_mr(|| {
+        let user = call.user.filter(|_| handle.is_null()).ok_or(EOPNOTSUPP)?;
+        Udata::expect_none(Some(&user))?;
         let range = UserRange {
             start,
             length,
             iova,
         };
-        driver::<T>(device).register_mr(Pd::<T>::get(pd), range, Access(access as u32), &user)
+        call.driver
+            .register_mr(call.pd, range, Access(access as u32), &user)
     })
 }
 
@@ -178,11 +201,14 @@ unsafe extern "C" fn rereg_user_mr<T: Driver>(
     udata: *mut c::ib_udata,
 ) -> *mut c::ib_mr {
     let asked = |flag| flags as u32 & flag != 0;
-    // SAFETY: The core passes a region that it has locked and a PD of this driver, and valid udata.
-    let reregister = || unsafe {
-        let user = Udata::new((*raw).device, udata).ok_or(EINVAL)?;
+    // SAFETY: The core passes a PD of this driver, and valid udata.
+    let call = unsafe { InPd::<T>::new(pd, udata) };
+    // SAFETY: The core passes a region of this driver, which it has locked.
+    let mr = &unsafe { Mr::<T::Mr>::get(raw) }.mr;
+    let reregister = || {
+        let user = call.user.ok_or(EINVAL)?;
         let change = MrChange {
-            pd: Pd::<T>::get(pd),
+            pd: call.pd,
             range: asked(c::IB_MR_REREG_TRANS).then_some(UserRange {
                 start,
                 length,
@@ -190,7 +216,7 @@ unsafe extern "C" fn rereg_user_mr<T: Driver>(
             }),
             access: asked(c::IB_MR_REREG_ACCESS).then_some(Access(access as u32)),
         };
-        Mr::<T::Mr>::get(raw).mr.reregister(change, &user)?;
+        mr.reregister(change, &user)?;
         // Null says that the region was changed in place.
         Ok(core::ptr::null_mut())
     };
@@ -202,11 +228,10 @@ unsafe extern "C" fn alloc_mr<T: Driver>(
     kind: c::ib_mr_type,
     pages: u32,
 ) -> *mut c::ib_mr {
+    // SAFETY: The core passes a PD of this driver.
+    let call = unsafe { InPd::<T>::new(pd, core::ptr::null_mut()) };
     new_mr(|| match kind {
-        // SAFETY: The core passes a PD of this driver.
-        c::IB_MR_TYPE_MEM_REG => unsafe {
-            driver::<T>((*pd).device).allocate_mr(Pd::<T>::get(pd), pages)
-        },
+        c::IB_MR_TYPE_MEM_REG => call.driver.allocate_mr(call.pd, pages),
         _ => Err(EOPNOTSUPP),
     })
 }
@@ -217,11 +242,10 @@ unsafe extern "C" fn map_mr_sg<M: MrOps>(
     entries: c_int,
     offset: *mut c_uint,
 ) -> c_int {
-    // SAFETY: The core passes a region of this driver and a mapped list.
-    unsafe {
-        Mr::<M>::get(raw).pages.store(0, Relaxed);
-        c::ib_sg_to_pages(raw, list, entries, offset, Some(set_page::<M>))
-    }
+    // SAFETY: The core passes a region of this driver.
+    unsafe { Mr::<M>::get(raw) }.pages.store(0, Relaxed);
+    // SAFETY: The core passes a mapped list, and `set_page` is for this kind of region.
+    unsafe { c::ib_sg_to_pages(raw, list, entries, offset, Some(set_page::<M>)) }
 }
 
 unsafe extern "C" fn set_page<M: MrOps>(raw: *mut c::ib_mr, address: u64) -> c_int {
@@ -236,11 +260,13 @@ unsafe extern "C" fn set_page<M: MrOps>(raw: *mut c::ib_mr, address: u64) -> c_i
 }
 
 unsafe extern "C" fn dereg_mr<M: MrOps>(raw: *mut c::ib_mr, _: *mut c::ib_udata) -> c_int {
-    // SAFETY: `new_mr` made the region, and the core is done with it if this succeeds.
-    errno(|| unsafe {
-        Mr::<M>::get(raw).mr.deregister()?;
-        drop(Mr::<M>::take(raw));
-        drop(KBox::from_raw(raw.cast::<Mr<M>>()));
+    errno(|| {
+        // SAFETY: The core passes a region of this driver.
+        unsafe { Mr::<M>::get(raw) }.mr.deregister()?;
+        // SAFETY: The core is done with the region, now that this succeeds.
+        drop(unsafe { Mr::<M>::take(raw) });
+        // SAFETY: `new_mr` leaked the box.
+        drop(unsafe { KBox::from_raw(raw.cast::<Mr<M>>()) });
         Ok(())
     })
 }
@@ -249,22 +275,27 @@ unsafe extern "C" fn fill_res_mr_entry<M: MrOps>(
     message: *mut c::sk_buff,
     raw: *mut c::ib_mr,
 ) -> c_int {
-    // SAFETY: The core passes a message and holds the region.
-    unsafe { Details::fill(message, |details| Mr::<M>::get(raw).mr.describe(details)) }
+    // SAFETY: The core holds the region.
+    let mr = &unsafe { Mr::<M>::get(raw) }.mr;
+    // SAFETY: This is the operation's message.
+    unsafe { Details::fill(message, |details| mr.describe(details)) }
 }
 
 unsafe extern "C" fn alloc_mw<T: Driver>(raw: *mut c::ib_mw, udata: *mut c::ib_udata) -> c_int {
-    // SAFETY: The core passes a new window in a PD of this driver, and null or valid udata.
-    errno(|| unsafe {
-        to_result(c::rnic_no_udata_io(udata))?;
-        let kind = if (*raw).type_ == c::IB_MW_TYPE_1 {
-            WindowType::One
-        } else {
-            WindowType::Two
+    errno(|| {
+        // SAFETY: The core passes a new window, which nothing else knows of.
+        let fresh = unsafe { &mut *raw };
+        // SAFETY: Its PD is this driver's, and the core passes null or valid udata.
+        let call = unsafe { InPd::<T>::new(fresh.pd, udata) };
+        Udata::expect_none(call.user.as_ref())?;
+        let kind = match fresh.type_ {
+            c::IB_MW_TYPE_1 => WindowType::One,
+            _ => WindowType::Two,
         };
-        let (window, key) = driver::<T>((*raw).device).create_mw(Pd::<T>::get((*raw).pd), kind)?;
-        (*raw).rkey = key;
-        Mw::<T>::set(raw, window);
+        let (window, key) = call.driver.create_mw(call.pd, kind)?;
+        fresh.rkey = key;
+        // SAFETY: The core has allocated an `Mw<T>`, whose data is not set.
+        unsafe { Mw::<T>::set(raw, window) };
         Ok(())
     })
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! RDMA devices: `ib_core`, `ib_umem` and `iw_cm` for an iWARP driver with one port.
+//! RDMA devices: `ib_core` and `ib_umem` for a driver with one port. What depends on the transport
+//! is behind [`Transport`], in a module of its own.
 //!
 //! A driver implements [`Driver`], which creates objects, and one trait for each kind of object.
 //! An object is destroyed by being dropped, unless its trait says otherwise. It calls its consumer
@@ -20,9 +21,7 @@
 //!    [`SendWr`]s, [`CqOps::poll`] fills a [`WcArray`], and an interrupt calls
 //!    [`CqHandle::notify`]. A QP in the error state must go on completing what is posted, as
 //!    flushed, or `ib_drain_qp` never returns.
-//! 4. A connection goes from [`Outgoing`] through [`Connecting`], or from [`ListenId::request`]
-//!    through [`Incoming`], to [`Established`]. Keep the latest of these with the QP, and drop it
-//!    when the connection ends.
+//! 4. Name a [`Driver::Transport`], and implement the trait that it asks for.
 //!
 //! # Safety
 //!
@@ -33,11 +32,11 @@
 
 #![allow(clippy::missing_safety_doc)]
 
-mod cm;
 mod context;
 mod cq;
 mod details;
 mod device;
+pub(crate) mod iwarp;
 mod memory;
 mod object;
 mod qp;
@@ -47,8 +46,7 @@ mod umem;
 mod wr;
 
 pub(crate) use self::{
-    cm::*, context::*, cq::*, details::*, device::*, memory::*, qp::*, qp_attr::*, srq::*, umem::*,
-    wr::*,
+    context::*, cq::*, details::*, device::*, memory::*, qp::*, qp_attr::*, srq::*, umem::*, wr::*,
 };
 
 use kernel::{prelude::*, sync::Arc};
@@ -63,7 +61,7 @@ pub(crate) mod abi {
     };
 }
 
-/// An iWARP device.
+/// An RDMA device.
 pub(crate) trait Driver: Send + Sync + Sized + 'static {
     /// A process's use of the device.
     type Context: Send + Sync;
@@ -75,8 +73,7 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
     type Mr: MrOps<Pd = Self::Pd>;
     /// A memory window. Binding it is a work request of the provider's.
     type Mw: Send + Sync;
-    /// Holds a [`ListenId`]. It is dropped when the consumer stops listening.
-    type Listener: Send;
+    type Transport: Transport<Self>;
 
     /// The name of the device, with `%d` for its number.
     const NAME: &'static CStr;
@@ -119,14 +116,4 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
     fn dma_mr(&self, access: Access) -> Result<Self::Mr>;
     /// Returns the window and its key.
     fn create_mw(&self, pd: &Self::Pd, kind: WindowType) -> Result<(Self::Mw, u32)>;
-
-    /// Starts to connect. The result counts only if [`Outgoing::start`] was not called.
-    fn connect(&self, qp: &Self::Qp, attempt: Outgoing<'_>) -> Result;
-    /// Accepts a request. The result counts only if [`Incoming::establish`] was not called, and
-    /// [`Self::reject`] then follows.
-    fn accept(&self, qp: &Self::Qp, attempt: Incoming<'_>) -> Result;
-    /// Rejects the request that [`ListenId::request`] announced as `request`.
-    fn reject(&self, request: u32, private_data: &[u8]) -> Result;
-    /// Starts to listen, with up to `backlog` requests undecided at once.
-    fn listen(&self, id: ListenId, backlog: u32) -> Result<Self::Listener>;
 }

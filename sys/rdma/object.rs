@@ -6,7 +6,10 @@ use crate::sys::c;
 use core::mem::MaybeUninit;
 use kernel::{
     prelude::*,
-    sync::{new_spinlock_irq, Arc, SpinLockIrq},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        new_spinlock_irq, Arc, SpinLockIrq,
+    },
     types::Opaque,
 };
 
@@ -27,10 +30,6 @@ impl<R, D> Object<R, D> {
             raw: Opaque::zeroed(),
             data,
         }
-    }
-
-    pub(super) fn raw(&self) -> *mut R {
-        self.raw.get()
     }
 
     fn data(raw: *mut R) -> *mut D {
@@ -67,12 +66,13 @@ impl<R, D> Object<R, D> {
 ///
 /// # Invariants
 ///
-/// `raw` is valid while `live` is true.
+/// `raw` is valid while `live` is true, and that changes only under `lock`.
 #[pin_data]
 pub(super) struct Upcalls<R> {
     raw: *mut R,
+    live: Atomic<bool>,
     #[pin]
-    live: SpinLockIrq<bool>,
+    lock: SpinLockIrq<()>,
 }
 
 // SAFETY: The pointer is used only under the lock, and consumers' handlers run on any thread.
@@ -90,56 +90,62 @@ impl<R> Upcalls<R> {
         raw: *mut R,
         create: impl FnOnce(Arc<Self>) -> Result<T>,
     ) -> Result<(Arc<Self>, T)> {
-        let init = pin_init!(Self { raw, live <- new_spinlock_irq!(true) });
+        let init = pin_init!(Self { raw, live: Atomic::new(true), lock <- new_spinlock_irq!(()) });
         let this = Arc::pin_init(init, GFP_KERNEL)?;
         let value = create(this.clone()).inspect_err(|_| this.silence())?;
         Ok((this, value))
     }
 
-    pub(super) fn raw(&self) -> *mut R {
-        self.raw
+    /// The structure's address, unless its destruction has begun.
+    pub(super) fn raw(&self) -> Option<*mut R> {
+        self.live.load(Relaxed).then_some(self.raw)
     }
 
     /// Runs `upcall` with the structure if it still exists, and never twice at once.
     pub(super) fn call(&self, upcall: impl FnOnce(*mut R)) {
-        let live = self.live.lock();
-        if *live {
-            upcall(self.raw);
+        let _one_at_a_time = self.lock.lock();
+        if let Some(raw) = self.raw() {
+            upcall(raw);
         }
     }
 
     /// Waits for an upcall in progress and prevents further ones.
     pub(super) fn silence(&self) {
-        *self.live.lock() = false;
+        let _no_upcall = self.lock.lock();
+        self.live.store(false, Relaxed);
     }
 }
 
-/// Passes an event to a consumer's handler, if it has one.
-///
-/// # Safety
-///
-/// The arguments must be the handler, context, device and address of one live object.
-pub(super) unsafe fn raise(
-    handler: Option<unsafe extern "C" fn(*mut c::ib_event, *mut c_void)>,
-    context: *mut c_void,
-    device: *mut c::ib_device,
-    element: c::ib_event__bindgen_ty_1,
-    event: c::ib_event_type,
-) {
-    if let Some(handler) = handler {
-        // SAFETY: The caller promises that the handler goes with the rest.
-        unsafe {
-            handler(
-                &mut c::ib_event {
-                    device,
-                    element,
-                    event,
-                },
-                context,
-            )
-        };
-    }
+/// Gives the upcalls of a kind of object their `raise`. The core's structures have the same fields.
+macro_rules! raise_events {
+    ($type:ident, $member:ident, $context:ident) => {
+        impl Upcalls<c::$type> {
+            /// Passes an event to the consumer's handler, if it has one.
+            pub(super) fn raise(&self, event: c::ib_event_type) {
+                self.call(|raw| {
+                    // SAFETY: The object is live during the call.
+                    let Some(handler) = (unsafe { (*raw).event_handler }) else {
+                        return;
+                    };
+                    let mut event = c::ib_event {
+                        // SAFETY: As above.
+                        device: unsafe { (*raw).device },
+                        element: c::ib_event__bindgen_ty_1 { $member: raw },
+                        event,
+                    };
+                    // SAFETY: As above.
+                    let context = unsafe { (*raw).$context };
+                    // SAFETY: The handler and the context are the object's own.
+                    unsafe { handler(&mut event, context) };
+                });
+            }
+        }
+    };
 }
+
+raise_events!(ib_cq, cq, cq_context);
+raise_events!(ib_qp, qp, qp_context);
+raise_events!(ib_srq, srq, srq_context);
 
 /// The return value of an operation.
 pub(super) fn errno(operation: impl FnOnce() -> Result) -> c_int {

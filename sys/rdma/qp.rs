@@ -1,28 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Reliable connected queue pairs.
-//!
-//! `iw_cm` keeps a pointer to a connection's `ib_qp` and may use it after the consumer has
-//! destroyed the QP, at which point the core frees that structure. Rather than make destruction
-//! wait for `iw_cm`'s one workqueue, which the destroyer may be blocking, `iw_cm` is given a
-//! reference-counted stand-in. All that it does with it is `ib_modify_qp`.
 
 use super::{
     context::Owner,
     cq,
     device::data,
-    memory::Pd,
-    object::{errno, raise, Object, Upcalls},
-    srq, Attributes, Details, Driver, Receives, Sends, Udata,
+    memory::InPd,
+    object::{errno, Object, Upcalls},
+    srq,
+    wr::QueueId,
+    Attributes, Details, Driver, Receives, Sends, Transport as _, Udata, WrId,
 };
 use crate::sys::c;
-use core::mem::MaybeUninit;
-use kernel::{
-    error::to_result,
-    prelude::*,
-    rbtree::{Entry, RBTree, RBTreeNodeReservation},
-    sync::{new_spinlock_irq, Arc, SpinLockIrq},
-};
+use kernel::{error::to_result, prelude::*, sync::Arc};
 
 #[derive(Clone, Copy)]
 #[repr(u32)]
@@ -35,26 +26,28 @@ pub(crate) enum QpEvent {
 
 /// A QP's way to its consumer.
 #[derive(Clone)]
-pub(crate) struct QpHandle(Arc<Upcalls<c::ib_qp>>);
+pub(crate) struct QpHandle {
+    upcalls: Arc<Upcalls<c::ib_qp>>,
+    send: Route,
+    receive: Route,
+}
+
+/// A work queue, and the address of the CQ that it completes to.
+type Route = (QueueId, usize);
 
 impl QpHandle {
-    pub(super) fn raw(&self) -> *mut c::ib_qp {
-        self.0.raw()
+    /// The QP, if it exists and `cq` may complete the request `id` for it.
+    #[inline]
+    pub(super) fn completing(&self, id: &WrId, cq: *mut c::ib_cq) -> Option<*mut c::ib_qp> {
+        let route = (id.queue(), cq.addr());
+        self.upcalls
+            .raw()
+            .filter(|_| route == self.send || route == self.receive)
     }
 
     /// For any context, but not for inside a verb.
     pub(crate) fn raise(&self, event: QpEvent) {
-        // SAFETY: The QP is live during the call.
-        self.0.call(|qp| unsafe {
-            let element = c::ib_event__bindgen_ty_1 { qp };
-            raise(
-                (*qp).event_handler,
-                (*qp).qp_context,
-                (*qp).device,
-                element,
-                event as u32,
-            );
-        });
+        self.upcalls.raise(event as u32);
     }
 }
 
@@ -84,75 +77,19 @@ pub(crate) trait QpOps: Send + Sync {
     fn modify(&self, change: &Attributes) -> Result;
     fn query(&self) -> Result<Attributes>;
     fn describe(&self, details: &mut Details) -> Result;
-    /// Ends the QP and its connection. The connection manager may hold the value for longer, and
-    /// still try to modify, connect or accept.
+    /// Ends the QP and its connection. The transport may hold the value for longer, and still try
+    /// to modify or connect it.
     fn destroy(&self);
 }
 
-/// A QP or its stand-in.
-///
-/// # Invariants
-///
-/// The data points into an `Arc` that lasts as long as the object: a QP owns a count.
-type Qp<Q> = Object<c::ib_qp, *const Shared<Q>>;
-
-#[repr(C)]
-struct Shared<Q> {
-    stand_in: core::cell::UnsafeCell<Qp<Q>>,
+struct QpData<Q> {
     qp: Arc<Q>,
-    upcalls: Arc<Upcalls<c::ib_qp>>,
-    owner: Option<Owner>,
+    handle: QpHandle,
     capacities: c::ib_qp_cap,
     signalling: c::ib_sig_type,
 }
 
-// SAFETY: The stand-in is written only before it is shared, and the rest is `Send` and `Sync`.
-unsafe impl<Q: QpOps> Send for Shared<Q> {}
-// SAFETY: As above.
-unsafe impl<Q: QpOps> Sync for Shared<Q> {}
-
-/// # Safety
-///
-/// `raw` must be a QP, or a stand-in, of a driver with this type of QP, and last for `'a`.
-unsafe fn shared<'a, Q>(raw: *mut c::ib_qp) -> &'a Shared<Q> {
-    // SAFETY: The caller promises it, and the invariant covers the pointer.
-    unsafe { &**Qp::<Q>::get(raw) }
-}
-
-/// A device's QPs, by number.
-#[pin_data]
-pub(super) struct Numbers<T: Driver> {
-    #[pin]
-    tree: SpinLockIrq<RBTree<u32, Arc<Shared<T::Qp>>>>,
-}
-
-impl<T: Driver> Numbers<T> {
-    pub(super) fn new() -> impl PinInit<Self> {
-        pin_init!(Self { tree <- new_spinlock_irq!(RBTree::new()) })
-    }
-
-    fn find(&self, number: u32) -> Option<Arc<Shared<T::Qp>>> {
-        self.tree.lock().get(&number).cloned()
-    }
-
-    /// The number comes from user space unchecked, so a process may name only its own QPs.
-    pub(super) fn qp(&self, number: u32) -> Result<Arc<T::Qp>> {
-        // SAFETY: It only looks at the current task.
-        let privileged = || unsafe { c::capable(c::CAP_NET_ADMIN as c_int) };
-        let shared = self.find(number).ok_or(EINVAL)?;
-        let allowed = shared.owner.is_some_and(Owner::is_current) || privileged();
-        allowed.then(|| shared.qp.clone()).ok_or(EINVAL)
-    }
-
-    fn insert(&self, shared: Arc<Shared<T::Qp>>) -> Result {
-        let reservation = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        match self.tree.lock().entry(shared.qp.number()) {
-            Entry::Vacant(entry) => entry.insert(shared, reservation),
-            Entry::Occupied(_) => return Err(EIO),
-        };
-        Ok(())
-    }
-}
+type Qp<Q> = Object<c::ib_qp, QpData<Q>>;
 
 pub(super) fn install<T: Driver>(ops: &mut c::ib_device_ops) {
     ops.size_ib_qp = Qp::<T::Qp>::SIZE;
@@ -163,9 +100,6 @@ pub(super) fn install<T: Driver>(ops: &mut c::ib_device_ops) {
     ops.modify_qp = Some(modify_qp::<T::Qp>);
     ops.query_qp = Some(query_qp::<T::Qp>);
     ops.fill_res_qp_entry = Some(fill_res_qp_entry::<T::Qp>);
-    ops.iw_get_qp = Some(iw_get_qp::<T>);
-    ops.iw_add_ref = Some(iw_add_ref);
-    ops.iw_rem_ref = Some(iw_rem_ref::<T::Qp>);
 }
 
 unsafe extern "C" fn create_qp<T: Driver>(
@@ -173,85 +107,78 @@ unsafe extern "C" fn create_qp<T: Driver>(
     init: *mut c::ib_qp_init_attr,
     udata: *mut c::ib_udata,
 ) -> c_int {
-    // SAFETY: The core passes a new QP of this driver and its attributes.
-    let (device, init) = unsafe { ((*raw).device, &mut *init) };
+    // SAFETY: The core passes attributes that are the driver's for the call.
+    let init = unsafe { &mut *init };
     if init.qp_type != c::IB_QPT_RC || init.create_flags != 0 || !init.rwq_ind_tbl.is_null() {
         return EOPNOTSUPP.to_errno();
     }
     if init.send_cq.is_null() || init.recv_cq.is_null() {
         return EINVAL.to_errno();
     }
-    // SAFETY: The PD, CQs and SRQ are this driver's, and the udata is null or valid. The core
-    // frees the QP only after `destroy_qp`.
-    errno(|| unsafe {
-        let data = data::<T>(device);
-        let (upcalls, qp) = Upcalls::create(raw, |upcalls| {
-            let request = NewQp {
-                handle: QpHandle(upcalls),
-                send_cq: cq::get(init.send_cq),
-                receive_cq: cq::get(init.recv_cq),
-                srq: (!init.srq.is_null()).then(|| srq::get(init.srq)),
-                capacities: &mut init.cap,
-                signal_all: init.sq_sig_type == c::IB_SIGNAL_ALL_WR,
-                user: Udata::new(device, udata),
-            };
-            data.driver.create_qp(Pd::<T>::get((*raw).pd), request)
-        })?;
-        (*raw).qp_num = qp.number();
-        let shared = Shared {
-            stand_in: Qp::new(MaybeUninit::uninit()).into(),
-            qp: qp.clone(),
-            upcalls: upcalls.clone(),
-            owner: Udata::new(device, udata).as_ref().map(Owner::of),
+    // SAFETY: The core passes a new QP.
+    let device = unsafe { (*raw).device };
+    // SAFETY: As above.
+    let pd = unsafe { (*raw).pd };
+    // SAFETY: The PD is this driver's, and the core passes null or valid udata.
+    let call = unsafe { InPd::<T>::new(pd, udata) };
+    // SAFETY: The device is this driver's.
+    let transport = &unsafe { data::<T>(device) }.transport;
+    // SAFETY: The CQs are this driver's, and outlast the QP.
+    let [send_cq, receive_cq] = [init.send_cq, init.recv_cq].map(|cq| unsafe { cq::get(cq) });
+    // SAFETY: So is the SRQ.
+    let srq = (!init.srq.is_null()).then(|| unsafe { srq::get::<T::Srq>(init.srq) });
+
+    let owner = call.user.as_ref().map(Owner::of);
+    let receives = srq.map_or_else(QueueId::new, |(id, _)| id);
+    let create = |upcalls| {
+        let handle = QpHandle {
+            upcalls,
+            send: (QueueId::new(), init.send_cq.addr()),
+            receive: (receives, init.recv_cq.addr()),
+        };
+        let request = NewQp {
+            handle: handle.clone(),
+            send_cq,
+            receive_cq,
+            srq: srq.map(|(_, srq)| srq),
+            capacities: &mut init.cap,
+            signal_all: init.sq_sig_type == c::IB_SIGNAL_ALL_WR,
+            user: call.user,
+        };
+        let qp = call.driver.create_qp(call.pd, request)?;
+        transport
+            .add_qp(device, &qp, owner)
+            .inspect_err(|_| qp.destroy())?;
+        Ok(QpData {
+            qp,
+            handle,
             capacities: init.cap,
             signalling: init.sq_sig_type,
-        };
-        publish(raw, shared, &data.qps).inspect_err(|_| {
-            upcalls.silence();
-            qp.destroy();
         })
+    };
+    errno(|| {
+        // SAFETY: The core frees the QP only after `destroy_qp`, which silences it.
+        let (_, data) = unsafe { Upcalls::create(raw, create) }?;
+        // SAFETY: The core leaves this field to the driver.
+        unsafe { (*raw).qp_num = data.qp.number() };
+        // SAFETY: The core has allocated a `Qp`, whose data is not set.
+        unsafe { Qp::set(raw, data) };
+        Ok(())
     })
 }
 
-/// Ties a QP and its stand-in to `shared`, and lets the connection manager find them.
-///
-/// # Safety
-///
-/// `raw` must be a QP of `T` that is being created.
-unsafe fn publish<T: Driver>(
-    raw: *mut c::ib_qp,
-    shared: Shared<T::Qp>,
-    numbers: &Numbers<T>,
-) -> Result {
-    let shared = Arc::new(shared, GFP_KERNEL)?;
-    // SAFETY: Nothing else knows of either object yet.
-    unsafe {
-        let stand_in = (*shared.stand_in.get()).raw();
-        (*stand_in).device = (*raw).device;
-        (*stand_in).real_qp = stand_in;
-        (*stand_in).qp_type = (*raw).qp_type;
-        (*stand_in).qp_num = (*raw).qp_num;
-        (*stand_in).port = 1;
-        Qp::set(stand_in, Arc::as_ptr(&shared));
-        numbers.insert(shared.clone())?;
-        Qp::set(raw, Arc::into_raw(shared));
-    }
-    Ok(())
-}
-
 unsafe extern "C" fn destroy_qp<T: Driver>(raw: *mut c::ib_qp, _: *mut c::ib_udata) -> c_int {
-    // SAFETY: The core passes a QP of this driver, which owns a count that it needs no more.
-    let (data, shared) = unsafe {
-        (
-            data::<T>((*raw).device),
-            Arc::from_raw(*Qp::<T::Qp>::get(raw)),
-        )
-    };
-    shared.upcalls.silence();
+    // SAFETY: The core passes a QP of this driver.
+    let QpData { qp, handle, .. } = unsafe { Qp::<T::Qp>::get(raw) };
+    // SAFETY: As above.
+    let device = unsafe { (*raw).device };
+    handle.upcalls.silence();
     // First, so that the number is free when the device gives it out again.
-    let node = data.qps.tree.lock().remove_node(&shared.qp.number());
-    drop(node);
-    shared.qp.destroy();
+    // SAFETY: The device is this driver's.
+    unsafe { data::<T>(device) }.transport.remove_qp(qp);
+    qp.destroy();
+    // SAFETY: The core is done with the QP, and now that it is silenced so is its handler.
+    drop(unsafe { Qp::<T::Qp>::take(raw) });
     0
 }
 
@@ -260,12 +187,10 @@ unsafe extern "C" fn post_send<Q: QpOps>(
     first: *const c::ib_send_wr,
     bad: *mut *const c::ib_send_wr,
 ) -> c_int {
-    // SAFETY: The consumer passes a QP of this driver and its requests.
-    unsafe {
-        Sends::post(first, bad, |requests| {
-            shared::<Q>(raw).qp.post_send(requests)
-        })
-    }
+    // SAFETY: The consumer passes a QP of this driver.
+    let QpData { qp, handle, .. } = unsafe { Qp::<Q>::get(raw) };
+    // SAFETY: These are the operation's arguments.
+    unsafe { Sends::post(handle.send.0, first, bad, |requests| qp.post_send(requests)) }
 }
 
 unsafe extern "C" fn post_recv<Q: QpOps>(
@@ -273,26 +198,29 @@ unsafe extern "C" fn post_recv<Q: QpOps>(
     first: *const c::ib_recv_wr,
     bad: *mut *const c::ib_recv_wr,
 ) -> c_int {
-    // SAFETY: The consumer passes a QP of this driver and its requests.
+    // SAFETY: The consumer passes a QP of this driver.
+    let QpData { qp, handle, .. } = unsafe { Qp::<Q>::get(raw) };
+    // SAFETY: These are the operation's arguments.
     unsafe {
-        Receives::post(first, bad, |requests| {
-            shared::<Q>(raw).qp.post_receive(requests)
+        Receives::post(handle.receive.0, first, bad, |requests| {
+            qp.post_receive(requests)
         })
     }
 }
 
-unsafe extern "C" fn modify_qp<Q: QpOps>(
+pub(super) unsafe extern "C" fn modify_qp<Q: QpOps>(
     raw: *mut c::ib_qp,
     attributes: *mut c::ib_qp_attr,
     mask: c_int,
     udata: *mut c::ib_udata,
 ) -> c_int {
-    // SAFETY: The core passes a QP of this driver or its stand-in, the attributes in the mask, and
-    // null or valid udata. `iw_cm` may drop its count meanwhile, hence the clone.
-    errno(|| unsafe {
-        let qp = shared::<Q>(raw).qp.clone();
-        to_result(c::rnic_no_udata_io(udata))?;
-        qp.modify(&Attributes::read(attributes, mask as u32)?)
+    errno(|| {
+        // SAFETY: The core passes null or valid udata.
+        to_result(unsafe { c::rnic_no_udata_io(udata) })?;
+        // SAFETY: The core passes the attributes in the mask.
+        let change = unsafe { Attributes::read(attributes, mask as u32) }?;
+        // SAFETY: The core passes a QP of this driver.
+        unsafe { Qp::<Q>::get(raw) }.qp.modify(&change)
     })
 }
 
@@ -302,22 +230,31 @@ unsafe extern "C" fn query_qp<Q: QpOps>(
     _: c_int,
     init: *mut c::ib_qp_init_attr,
 ) -> c_int {
-    // SAFETY: The core passes a QP of this driver and room for the results.
-    errno(|| unsafe {
-        let shared = shared::<Q>(raw);
-        attributes.write(shared.qp.query()?.to_raw(shared.capacities));
-        init.write(c::ib_qp_init_attr {
-            event_handler: (*raw).registered_event_handler,
-            qp_context: (*raw).qp_context,
-            send_cq: (*raw).send_cq,
-            recv_cq: (*raw).recv_cq,
-            srq: (*raw).srq,
-            cap: shared.capacities,
-            sq_sig_type: shared.signalling,
+    errno(|| {
+        // SAFETY: The core passes a QP of this driver.
+        let data = unsafe { Qp::<Q>::get(raw) };
+        let current = data.qp.query()?.to_raw(data.capacities);
+        let initial = c::ib_qp_init_attr {
+            // SAFETY: The QP is valid, and this field does not change.
+            event_handler: unsafe { (*raw).registered_event_handler },
+            // SAFETY: As above.
+            qp_context: unsafe { (*raw).qp_context },
+            // SAFETY: As above.
+            send_cq: unsafe { (*raw).send_cq },
+            // SAFETY: As above.
+            recv_cq: unsafe { (*raw).recv_cq },
+            // SAFETY: As above.
+            srq: unsafe { (*raw).srq },
+            cap: data.capacities,
+            sq_sig_type: data.signalling,
             qp_type: c::IB_QPT_RC,
             port_num: 1,
             ..Default::default()
-        });
+        };
+        // SAFETY: The core passes room for both results.
+        unsafe { attributes.write(current) };
+        // SAFETY: As above.
+        unsafe { init.write(initial) };
         Ok(())
     })
 }
@@ -326,26 +263,8 @@ unsafe extern "C" fn fill_res_qp_entry<Q: QpOps>(
     message: *mut c::sk_buff,
     raw: *mut c::ib_qp,
 ) -> c_int {
-    // SAFETY: The core passes a message and holds the QP.
-    unsafe { Details::fill(message, |details| shared::<Q>(raw).qp.describe(details)) }
-}
-
-/// Takes the count that `iw_add_ref`, which always follows, stands for: taken there, it would come
-/// too late for a QP that is destroyed in between.
-unsafe extern "C" fn iw_get_qp<T: Driver>(
-    device: *mut c::ib_device,
-    number: c_int,
-) -> *mut c::ib_qp {
-    // SAFETY: The core passes this driver's device.
-    let shared = unsafe { data::<T>(device) }.qps.find(number as u32);
-    shared.map_or(core::ptr::null_mut(), |shared| {
-        Arc::into_raw(shared).cast_mut().cast()
-    })
-}
-
-extern "C" fn iw_add_ref(_: *mut c::ib_qp) {}
-
-unsafe extern "C" fn iw_rem_ref<Q: QpOps>(stand_in: *mut c::ib_qp) {
-    // SAFETY: This is the count that `iw_get_qp` took; the stand-in starts its `Shared`.
-    drop(unsafe { Arc::from_raw(stand_in.cast::<Shared<Q>>()) });
+    // SAFETY: The core holds the QP.
+    let qp = &unsafe { Qp::<Q>::get(raw) }.qp;
+    // SAFETY: This is the operation's message.
+    unsafe { Details::fill(message, |details| qp.describe(details)) }
 }

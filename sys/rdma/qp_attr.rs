@@ -13,9 +13,7 @@ pub(crate) enum State {
     Init = c::IB_QPS_INIT,
     ReadyToReceive = c::IB_QPS_RTR,
     ReadyToSend = c::IB_QPS_RTS,
-    /// On iWARP: closing in order.
     Drain = c::IB_QPS_SQD,
-    /// On iWARP: terminating.
     SendError = c::IB_QPS_SQE,
     Error = c::IB_QPS_ERR,
 }
@@ -86,13 +84,14 @@ macro_rules! attributes {
 
 attributes! {
     peer: u32 = dest_qp_num if IB_QP_DEST_QPN,
-    ord: u8 = max_rd_atomic if IB_QP_MAX_QP_RD_ATOMIC,
-    ird: u8 = max_dest_rd_atomic if IB_QP_MAX_DEST_RD_ATOMIC,
+    /// Reads and atomics in flight to the peer.
+    initiator_depth: u8 = max_rd_atomic if IB_QP_MAX_QP_RD_ATOMIC,
+    /// The same from the peer.
+    responder_resources: u8 = max_dest_rd_atomic if IB_QP_MAX_DEST_RD_ATOMIC,
     timeout: u8 = timeout if IB_QP_TIMEOUT,
     retry_count: u8 = retry_cnt if IB_QP_RETRY_CNT,
     rnr_retry: u8 = rnr_retry if IB_QP_RNR_RETRY,
     min_rnr_timer: u8 = min_rnr_timer if IB_QP_MIN_RNR_TIMER,
-    /// This and the rest mean nothing on iWARP, but programs expect to read them back.
     mtu: u32 = path_mtu if IB_QP_PATH_MTU,
     send_psn: u32 = sq_psn if IB_QP_SQ_PSN,
     receive_psn: u32 = rq_psn if IB_QP_RQ_PSN,
@@ -107,29 +106,29 @@ impl Attributes {
         if mask & (refused | c::IB_QP_RATE_LIMIT) != 0 || mask >= c::IB_QP_RESERVED1 {
             return Err(EOPNOTSUPP);
         }
-        // SAFETY: Only fields in the mask are read. The core has resolved and holds the source GID
-        // of an address vector that has a global route.
-        unsafe {
-            let mut this = Self::read_plain(raw, mask);
-            if mask & c::IB_QP_STATE != 0 {
-                this.state = Some(State::new((*raw).qp_state)?);
-            }
-            if mask & c::IB_QP_ACCESS_FLAGS != 0 {
-                this.access = Some(Access((*raw).qp_access_flags as u32));
-            }
-            if mask & c::IB_QP_AV != 0 {
-                let vector = &(*raw).ah_attr;
-                if u32::from(vector.ah_flags) & c::IB_AH_GRH == 0 {
-                    return Err(EINVAL);
-                }
-                let local = vector.grh.sgid_attr.as_ref().ok_or(EINVAL)?.gid.raw;
-                this.path = Some(Path {
-                    local,
-                    remote: vector.grh.dgid.raw,
-                });
-            }
-            Ok(this)
+        // SAFETY: The caller promises it.
+        let mut this = unsafe { Self::read_plain(raw, mask) };
+        if mask & c::IB_QP_STATE != 0 {
+            // SAFETY: The field is in the mask.
+            this.state = Some(State::new(unsafe { (*raw).qp_state })?);
         }
+        if mask & c::IB_QP_ACCESS_FLAGS != 0 {
+            // SAFETY: The field is in the mask.
+            this.access = Some(Access(unsafe { (*raw).qp_access_flags } as u32));
+        }
+        if mask & c::IB_QP_AV != 0 {
+            // SAFETY: The field is in the mask.
+            let vector = unsafe { &(*raw).ah_attr };
+            if u32::from(vector.ah_flags) & c::IB_AH_GRH == 0 {
+                return Err(EINVAL);
+            }
+            // SAFETY: The core has resolved and holds the source GID of a global route.
+            let source = unsafe { vector.grh.sgid_attr.as_ref() }.ok_or(EINVAL)?;
+            // SAFETY: Every member of the union is the same 16 bytes.
+            let [local, remote] = [source.gid, vector.grh.dgid].map(|gid| unsafe { gid.raw });
+            this.path = Some(Path { local, remote });
+        }
+        Ok(this)
     }
 
     /// The result of `query_qp`, with zeros for what is not known.

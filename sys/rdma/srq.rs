@@ -3,9 +3,9 @@
 //! Shared receive queues.
 
 use super::{
-    device::driver,
-    memory::Pd,
-    object::{errno, raise, Object, Upcalls},
+    memory::InPd,
+    object::{errno, Object, Upcalls},
+    wr::QueueId,
     Driver, Receives, Udata,
 };
 use crate::sys::c;
@@ -24,17 +24,7 @@ pub(crate) struct SrqHandle(Arc<Upcalls<c::ib_srq>>);
 impl SrqHandle {
     /// For any context, but not for inside a verb.
     pub(crate) fn raise(&self, event: SrqEvent) {
-        // SAFETY: The SRQ is live during the call.
-        self.0.call(|srq| unsafe {
-            let element = c::ib_event__bindgen_ty_1 { srq };
-            raise(
-                (*srq).event_handler,
-                (*srq).srq_context,
-                (*srq).device,
-                element,
-                event as u32,
-            );
-        });
+        self.0.raise(event as u32);
     }
 }
 
@@ -54,14 +44,21 @@ pub(crate) trait SrqOps: Send + Sync {
     fn modify(&self, depth: Option<u32>, limit: Option<u32>, user: Option<Udata<'_>>) -> Result;
 }
 
-type Srq<S> = Object<c::ib_srq, (Arc<Upcalls<c::ib_srq>>, S)>;
+struct SrqData<S> {
+    srq: S,
+    id: QueueId,
+    upcalls: Arc<Upcalls<c::ib_srq>>,
+}
+
+type Srq<S> = Object<c::ib_srq, SrqData<S>>;
 
 /// # Safety
 ///
 /// `raw` must be an SRQ of a driver with this type of SRQ, and last for `'a`.
-pub(super) unsafe fn get<'a, S: SrqOps>(raw: *mut c::ib_srq) -> &'a S {
+pub(super) unsafe fn get<'a, S: SrqOps>(raw: *mut c::ib_srq) -> (QueueId, &'a S) {
     // SAFETY: The caller promises it.
-    unsafe { &Srq::<S>::get(raw).1 }
+    let data = unsafe { Srq::<S>::get(raw) };
+    (data.id, &data.srq)
 }
 
 pub(super) fn install<T: Driver>(ops: &mut c::ib_device_ops) {
@@ -78,32 +75,38 @@ unsafe extern "C" fn create_srq<T: Driver>(
     init: *mut c::ib_srq_init_attr,
     udata: *mut c::ib_udata,
 ) -> c_int {
-    // SAFETY: The core passes a new SRQ in a PD of this driver, its attributes, and null or valid
-    // udata. It frees the SRQ only after `destroy_srq`.
-    errno(|| unsafe {
-        if (*init).srq_type != c::IB_SRQT_BASIC {
-            return Err(EOPNOTSUPP);
-        }
-        let (device, attributes) = ((*raw).device, &mut (*init).attr);
-        let data = Upcalls::create(raw, |upcalls| {
-            let request = NewSrq {
-                handle: SrqHandle(upcalls),
-                attributes,
-                user: Udata::new(device, udata),
-            };
-            driver::<T>(device).create_srq(Pd::<T>::get((*raw).pd), request)
-        })?;
-        Srq::set(raw, data);
+    // SAFETY: The core passes attributes that are the driver's for the call.
+    let init = unsafe { &mut *init };
+    if init.srq_type != c::IB_SRQT_BASIC {
+        return EOPNOTSUPP.to_errno();
+    }
+    // SAFETY: The core passes a new SRQ.
+    let pd = unsafe { (*raw).pd };
+    // SAFETY: The PD is this driver's, and the core passes null or valid udata.
+    let call = unsafe { InPd::<T>::new(pd, udata) };
+    let create = |upcalls| {
+        let request = NewSrq {
+            handle: SrqHandle(upcalls),
+            attributes: &mut init.attr,
+            user: call.user,
+        };
+        call.driver.create_srq(call.pd, request)
+    };
+    errno(|| {
+        // SAFETY: The core frees the SRQ only after `destroy_srq`, which silences it.
+        let (upcalls, srq) = unsafe { Upcalls::create(raw, create) }?;
+        let id = QueueId::new();
+        // SAFETY: The core has allocated an `Srq`, whose data is not set.
+        unsafe { Srq::set(raw, SrqData { srq, id, upcalls }) };
         Ok(())
     })
 }
 
 unsafe extern "C" fn destroy_srq<S: SrqOps>(raw: *mut c::ib_srq, _: *mut c::ib_udata) -> c_int {
-    // SAFETY: The core is done with the SRQ, and once it is silenced so is its handler.
-    unsafe {
-        Srq::<S>::get(raw).0.silence();
-        drop(Srq::<S>::take(raw));
-    }
+    // SAFETY: The core passes an SRQ of this driver.
+    unsafe { Srq::<S>::get(raw) }.upcalls.silence();
+    // SAFETY: The core is done with the SRQ, and now that it is silenced so is its handler.
+    drop(unsafe { Srq::<S>::take(raw) });
     0
 }
 
@@ -112,16 +115,23 @@ unsafe extern "C" fn post_srq_recv<S: SrqOps>(
     first: *const c::ib_recv_wr,
     bad: *mut *const c::ib_recv_wr,
 ) -> c_int {
-    // SAFETY: The consumer passes an SRQ of this driver and its requests.
-    unsafe { Receives::post(first, bad, |requests| get::<S>(raw).post(requests)) }
+    // SAFETY: The consumer passes an SRQ of this driver.
+    let (id, srq) = unsafe { get::<S>(raw) };
+    // SAFETY: These are the operation's arguments.
+    unsafe { Receives::post(id, first, bad, |requests| srq.post(requests)) }
 }
 
 unsafe extern "C" fn query_srq<S: SrqOps>(
     raw: *mut c::ib_srq,
     attributes: *mut c::ib_srq_attr,
 ) -> c_int {
-    // SAFETY: The core passes an SRQ of this driver and room for the result.
-    errno(|| unsafe { get::<S>(raw).query().map(|found| attributes.write(found)) })
+    errno(|| {
+        // SAFETY: The core passes an SRQ of this driver.
+        let found = unsafe { get::<S>(raw) }.1.query()?;
+        // SAFETY: The core passes room for the result.
+        unsafe { attributes.write(found) };
+        Ok(())
+    })
 }
 
 unsafe extern "C" fn modify_srq<S: SrqOps>(
@@ -130,11 +140,15 @@ unsafe extern "C" fn modify_srq<S: SrqOps>(
     mask: c::ib_srq_attr_mask,
     udata: *mut c::ib_udata,
 ) -> c_int {
-    // SAFETY: The core passes an SRQ of this driver, the attributes in the mask, and null or valid
-    // udata.
-    errno(|| unsafe {
-        let depth = (mask & c::IB_SRQ_MAX_WR != 0).then(|| (*attributes).max_wr);
-        let limit = (mask & c::IB_SRQ_LIMIT != 0).then(|| (*attributes).srq_limit);
-        get::<S>(raw).modify(depth, limit, Udata::new((*raw).device, udata))
-    })
+    // SAFETY: The core passes the attributes in the mask.
+    let depth = (mask & c::IB_SRQ_MAX_WR != 0).then(|| unsafe { (*attributes).max_wr });
+    // SAFETY: As above.
+    let limit = (mask & c::IB_SRQ_LIMIT != 0).then(|| unsafe { (*attributes).srq_limit });
+    // SAFETY: The core passes an SRQ of this driver.
+    let (_, srq) = unsafe { get::<S>(raw) };
+    // SAFETY: As above.
+    let device = unsafe { (*raw).device };
+    // SAFETY: The core passes null or valid udata.
+    let user = unsafe { Udata::new(device, udata) };
+    errno(|| srq.modify(depth, limit, user))
 }

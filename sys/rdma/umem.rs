@@ -2,8 +2,11 @@
 
 //! A process's memory, pinned and mapped for DMA.
 
-use super::{device::base, Access, Udata};
-use crate::sys::c;
+use super::{
+    device::{base, parent},
+    Access, Udata,
+};
+use crate::sys::{c, pci::BoundDevice};
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{
     device,
@@ -29,6 +32,8 @@ pub(crate) struct Umem {
     raw: NonNull<c::ib_umem>,
     page_size: u64,
     _device: ARef<device::Device>,
+    /// The pages are mapped for this device.
+    _parent: BoundDevice,
 }
 
 // SAFETY: An `ib_umem` may be released by any task.
@@ -44,19 +49,19 @@ impl Umem {
         access: Access,
         page_sizes: u64,
     ) -> Result<Self> {
-        // SAFETY: The device of a `Udata` is valid, and the core checks the range.
-        let mut this = unsafe {
-            let raw = c::rnic_umem_get(
-                user.device,
-                range.start,
-                range.length as usize,
-                access.0 as c_int,
-            );
-            Self {
-                raw: NonNull::new(from_err_ptr(raw)?).ok_or(ENOMEM)?,
-                page_size: 0,
-                _device: device::Device::get_device(base(user.device)),
-            }
+        // SAFETY: The device of a `Udata` is valid.
+        let base = unsafe { base(user.device) };
+        // SAFETY: As above.
+        let device = unsafe { device::Device::get_device(base) };
+        let (length, flags) = (range.length as usize, access.0 as c_int);
+        // SAFETY: As above, and the core checks the range.
+        let raw = unsafe { c::rnic_umem_get(user.device, range.start, length, flags) };
+        let mut this = Self {
+            raw: NonNull::new(from_err_ptr(raw)?).ok_or(ENOMEM)?,
+            page_size: 0,
+            _device: device,
+            // SAFETY: The device is one that a `Registration` made, and is registered.
+            _parent: unsafe { parent(user.device) },
         };
         // SAFETY: The umem is valid, and not shared yet.
         this.page_size = unsafe {
@@ -134,9 +139,8 @@ impl Iterator for Pages<'_> {
 
     fn next(&mut self) -> Option<u64> {
         // SAFETY: The iterator was started on a umem that is still borrowed.
-        unsafe {
-            let more = self.0.__sg_numblocks != 0 && c::rnic_umem_iter_next(&mut self.0);
-            more.then(|| c::rnic_umem_iter_address(&mut self.0))
-        }
+        let more = self.0.__sg_numblocks != 0 && unsafe { c::rnic_umem_iter_next(&mut self.0) };
+        // SAFETY: The iterator is at a block.
+        more.then(|| unsafe { c::rnic_umem_iter_address(&mut self.0) })
     }
 }

@@ -4,8 +4,43 @@
 
 use super::{memory::Mr, object::array, Access};
 use crate::sys::c;
-use core::marker::PhantomData;
-use kernel::{prelude::*, sync::atomic::Relaxed};
+use core::{marker::PhantomData, num::NonZeroU64};
+use kernel::{
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
+
+/// Tells a work queue from every other that there has been.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct QueueId(NonZeroU64);
+
+impl QueueId {
+    pub(super) fn new() -> Self {
+        static ISSUED: Atomic<u64> = Atomic::new(0);
+        Self(NonZeroU64::MIN.saturating_add(ISSUED.fetch_add(1, Relaxed)))
+    }
+}
+
+/// The right to complete a request that has been posted, once.
+///
+/// The core calls through the pointer that a consumer keeps in a request's id. So a driver can
+/// neither make nor copy one: it gets it by taking the request, and spends it on the completion.
+pub(crate) struct WrId {
+    raw: u64,
+    queue: QueueId,
+}
+
+impl WrId {
+    #[inline]
+    pub(super) fn queue(&self) -> QueueId {
+        self.queue
+    }
+
+    #[inline]
+    pub(super) fn into_raw(self) -> u64 {
+        self.raw
+    }
+}
 
 /// What a message carries beside its data.
 #[derive(Clone, Copy)]
@@ -61,7 +96,6 @@ pub(crate) enum Operation<'a, M> {
 ///
 /// If `flags` says inline, each piece of `list` is kernel memory that does not change for `'a`.
 pub(crate) struct SendWr<'a, M> {
-    pub(crate) id: u64,
     pub(crate) operation: Operation<'a, M>,
     list: &'a [c::ib_sge],
     flags: c_int,
@@ -73,44 +107,51 @@ impl<'a, M> SendWr<'a, M> {
     /// `raw` must be a request that a consumer is posting for `'a`, in the larger structure that its
     /// opcode implies.
     unsafe fn new(raw: *const c::ib_send_wr) -> Result<Self> {
-        // SAFETY: The caller promises it, and the unions hold plain numbers.
-        unsafe {
-            let (immediate, key) = ((*raw).ex.imm_data.to_ne_bytes(), (*raw).ex.invalidate_rkey);
-            let remote = || {
-                let wr = &*raw.cast::<c::ib_rdma_wr>();
-                Remote {
-                    address: wr.remote_addr,
-                    key: wr.rkey,
-                }
-            };
-            let operation = match (*raw).opcode {
-                c::IB_WR_SEND => Operation::Send(Extra::None),
-                c::IB_WR_SEND_WITH_IMM => Operation::Send(Extra::Immediate(immediate)),
-                c::IB_WR_SEND_WITH_INV => Operation::Send(Extra::Invalidate(key)),
-                c::IB_WR_RDMA_WRITE => Operation::Write(remote(), None),
-                c::IB_WR_RDMA_WRITE_WITH_IMM => Operation::Write(remote(), Some(immediate)),
-                c::IB_WR_RDMA_READ => Operation::Read(remote()),
-                c::IB_WR_RDMA_READ_WITH_INV => Operation::ReadInvalidate(remote()),
-                c::IB_WR_ATOMIC_FETCH_AND_ADD | c::IB_WR_ATOMIC_CMP_AND_SWP => {
-                    Self::atomic(&*raw.cast())
-                }
-                c::IB_WR_REG_MR => Operation::Register(Self::registration(&*raw.cast())),
-                c::IB_WR_LOCAL_INV => Operation::Invalidate(key),
-                _ => return Err(EINVAL),
-            };
-            let list = match operation {
-                // Consumers need not clear the list of these.
-                Operation::Register(_) | Operation::Invalidate(_) => &[],
-                _ => array((*raw).sg_list, (*raw).num_sge.try_into()?),
-            };
-            let (id, flags) = ((*raw).__bindgen_anon_1.wr_id, (*raw).send_flags);
-            Ok(Self {
-                id,
-                operation,
-                list,
-                flags,
-            })
-        }
+        // SAFETY: The caller promises it.
+        let wr = unsafe { &*raw };
+        // SAFETY: Both members of the union are the same four bytes.
+        let word = unsafe { wr.ex.invalidate_rkey };
+        let (immediate, key) = (word.to_ne_bytes(), word);
+        let remote = || {
+            // SAFETY: This is called only for opcodes that imply the structure.
+            let wr = unsafe { &*raw.cast::<c::ib_rdma_wr>() };
+            Remote {
+                address: wr.remote_addr,
+                key: wr.rkey,
+            }
+        };
+        let operation = match wr.opcode {
+            c::IB_WR_SEND => Operation::Send(Extra::None),
+            c::IB_WR_SEND_WITH_IMM => Operation::Send(Extra::Immediate(immediate)),
+            c::IB_WR_SEND_WITH_INV => Operation::Send(Extra::Invalidate(key)),
+            c::IB_WR_RDMA_WRITE => Operation::Write(remote(), None),
+            c::IB_WR_RDMA_WRITE_WITH_IMM => Operation::Write(remote(), Some(immediate)),
+            c::IB_WR_RDMA_READ => Operation::Read(remote()),
+            c::IB_WR_RDMA_READ_WITH_INV => Operation::ReadInvalidate(remote()),
+            c::IB_WR_ATOMIC_FETCH_AND_ADD | c::IB_WR_ATOMIC_CMP_AND_SWP => {
+                // SAFETY: The opcode implies the structure.
+                Self::atomic(unsafe { &*raw.cast() })
+            }
+            c::IB_WR_REG_MR => {
+                // SAFETY: The opcode implies the structure.
+                let wr = unsafe { &*raw.cast() };
+                // SAFETY: A consumer registers a region of the QP's own device.
+                Operation::Register(unsafe { Self::registration(wr) })
+            }
+            c::IB_WR_LOCAL_INV => Operation::Invalidate(key),
+            _ => return Err(EINVAL),
+        };
+        let list = match operation {
+            // Consumers need not clear the list of these.
+            Operation::Register(_) | Operation::Invalidate(_) => &[],
+            // SAFETY: The list is part of the request.
+            _ => unsafe { array(wr.sg_list, wr.num_sge.try_into()?) },
+        };
+        Ok(Self {
+            operation,
+            list,
+            flags: wr.send_flags,
+        })
     }
 
     fn atomic(wr: &c::ib_atomic_wr) -> Operation<'a, M> {
@@ -136,17 +177,18 @@ impl<'a, M> SendWr<'a, M> {
     /// The request's region must be an `Mr<M>` that lasts for `'a`.
     unsafe fn registration(wr: &c::ib_reg_wr) -> FastRegistration<'a, M> {
         // SAFETY: The caller promises it.
-        unsafe {
-            let data = Mr::<M>::get(wr.mr);
-            FastRegistration {
-                mr: &data.mr,
-                key: wr.key,
-                access: Access(wr.access as u32),
-                iova: (*wr.mr).iova,
-                length: (*wr.mr).length,
-                page_size: (*wr.mr).page_size,
-                pages: data.pages.load(Relaxed),
-            }
+        let data = unsafe { Mr::<M>::get(wr.mr) };
+        FastRegistration {
+            mr: &data.mr,
+            key: wr.key,
+            access: Access(wr.access as u32),
+            // SAFETY: The region is valid, and its consumer is not mapping it while it posts.
+            iova: unsafe { (*wr.mr).iova },
+            // SAFETY: As above.
+            length: unsafe { (*wr.mr).length },
+            // SAFETY: As above.
+            page_size: unsafe { (*wr.mr).page_size },
+            pages: data.pages.load(Relaxed),
         }
     }
 
@@ -187,6 +229,7 @@ impl<'a, M> SendWr<'a, M> {
 /// `next` is null or starts a list that a consumer is posting, for `'a`.
 pub(crate) struct Chain<'a, R, M = ()> {
     next: *const R,
+    queue: QueueId,
     _call: PhantomData<&'a M>,
 }
 
@@ -198,14 +241,16 @@ impl<R, M> Chain<'_, R, M> {
     ///
     /// # Safety
     ///
-    /// `first` and `bad` must be its arguments, and `M` the driver's type of region.
+    /// `first` and `bad` must be its arguments, `queue` their queue, and `M` the driver's type of region.
     pub(super) unsafe fn post(
+        queue: QueueId,
         first: *const R,
         bad: *mut *const R,
         post: impl FnOnce(&mut Self) -> Result,
     ) -> c_int {
         let mut chain = Self {
             next: first,
+            queue,
             _call: PhantomData,
         };
         let Err(error) = post(&mut chain) else {
@@ -215,35 +260,49 @@ impl<R, M> Chain<'_, R, M> {
         unsafe { bad.write(chain.next) };
         error.to_errno()
     }
+
+    /// Moves past a request that has been taken, and gives out its id.
+    fn advance(&mut self, raw: u64, next: *const R) -> WrId {
+        self.next = next;
+        let queue = self.queue;
+        WrId { raw, queue }
+    }
 }
 
 impl<M> Sends<'_, M> {
-    /// Offers each request to `take`, up to the first that it refuses.
-    pub(crate) fn try_each(&mut self, mut take: impl FnMut(&SendWr<'_, M>) -> Result) -> Result {
-        while !self.next.is_null() {
-            // SAFETY: The list is valid, by the invariant.
-            let (wr, next) = unsafe { (SendWr::new(self.next)?, (*self.next).next) };
-            take(&wr)?;
-            self.next = next;
+    /// Offers each request to `take`, up to the first that it refuses. `keep` gets what `take`
+    /// returns, and the id of that request.
+    pub(crate) fn try_each<K>(
+        &mut self,
+        mut take: impl FnMut(&SendWr<'_, M>) -> Result<K>,
+        mut keep: impl FnMut(K, WrId),
+    ) -> Result {
+        // SAFETY: The list is valid, by the invariant.
+        while let Some(wr) = unsafe { self.next.as_ref() } {
+            // SAFETY: As above.
+            let taken = take(&unsafe { SendWr::new(self.next) }?)?;
+            // SAFETY: Both members of the union are the same eight bytes.
+            let id = unsafe { wr.__bindgen_anon_1.wr_id };
+            keep(taken, self.advance(id, wr.next));
         }
         Ok(())
     }
 }
 
 impl Receives<'_> {
-    /// Offers each request's id and list to `take`, up to the first that it refuses.
-    pub(crate) fn try_each(&mut self, mut take: impl FnMut(u64, &[c::ib_sge]) -> Result) -> Result {
+    /// As for sends, with each request's list.
+    pub(crate) fn try_each<K>(
+        &mut self,
+        mut take: impl FnMut(&[c::ib_sge]) -> Result<K>,
+        mut keep: impl FnMut(K, WrId),
+    ) -> Result {
         // SAFETY: The list is valid, by the invariant.
         while let Some(wr) = unsafe { self.next.as_ref() } {
-            // SAFETY: So are the pieces of its requests, and the union holds a plain number.
-            let (id, list) = unsafe {
-                (
-                    wr.__bindgen_anon_1.wr_id,
-                    array(wr.sg_list, wr.num_sge.try_into()?),
-                )
-            };
-            take(id, list)?;
-            self.next = wr.next;
+            // SAFETY: So are the pieces of its requests.
+            let taken = take(unsafe { array(wr.sg_list, wr.num_sge.try_into()?) })?;
+            // SAFETY: Both members of the union are the same eight bytes.
+            let id = unsafe { wr.__bindgen_anon_1.wr_id };
+            keep(taken, self.advance(id, wr.next));
         }
         Ok(())
     }

@@ -1,14 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A QP's state, as the consumer sets and sees it.
+//! An iWARP QP's state, as the consumer sets and sees it.
 //!
 //! Under the connection manager, INIT and RTR change nothing and the adapter itself goes to RTS.
 //! A consumer that names its peer on the way to RTR, as on InfiniBand, gets a *paired* QP instead.
 
-use super::{
-    connection::{self, Phase},
-    Control, Qp, ALL_RIGHTS,
-};
+mod connection;
+
+pub(crate) use self::connection::terms;
+pub(super) use self::connection::Connection;
+
+use self::connection::Phase;
+use super::{Control, Qp, ALL_RIGHTS};
 use crate::{
     sys::rdma::{Access, Attributes, Details, Path, State},
     wr::{
@@ -47,7 +50,7 @@ fn is_managers_access(change: &Attributes) -> bool {
 impl Qp {
     /// The one transition function.
     pub(super) fn transition(&self, control: &mut Control, change: &Attributes) -> Result {
-        if [change.ird, change.ord]
+        if [change.responder_resources, change.initiator_depth]
             .into_iter()
             .flatten()
             .any(|depth| u32::from(depth) > MAX_READ_DEPTH)
@@ -123,8 +126,8 @@ impl Control {
         let field = |value: Option<u8>| value.map_or(KEEP, |value| Be32::new(value.into()));
         let rights = settings.access.map(rights);
         self.object.adapter().send(&QpModify {
-            ord: field(settings.ord),
-            ird: field(settings.ird),
+            ord: field(settings.initiator_depth),
+            ird: field(settings.responder_resources),
             flags: rights.map_or(KEEP, |rights| rights.get().into()),
             timeout: field(settings.timeout),
             retry_count: field(settings.retry_count),
@@ -148,7 +151,7 @@ impl Control {
 
     /// Settles the access flags for a connection that the connection manager makes, so that those
     /// reported are those that hold.
-    pub(super) fn apply_access(&mut self) -> Result {
+    fn apply_access(&mut self) -> Result {
         let chosen = self.attributes.access.filter(|_| self.access_is_chosen);
         let access = chosen.unwrap_or(Access::REMOTE);
         self.enforce(access)?;
@@ -226,8 +229,8 @@ impl Control {
             _ => Some(State::Error),
         };
         if phase == Phase::Established {
-            attributes.ird = reply.ird.get().try_into().ok();
-            attributes.ord = reply.ord.get().try_into().ok();
+            attributes.responder_resources = reply.ird.get().try_into().ok();
+            attributes.initiator_depth = reply.ord.get().try_into().ok();
         }
         Ok(attributes)
     }

@@ -5,7 +5,7 @@
 use crate::{
     adapter::{view, Adapter, Kind, Object, Sink},
     qp::terms,
-    sys::{rdma::ListenId, table::Slot},
+    sys::{rdma::iwarp::ListenId, table::Slot},
     wr::{
         address::Address,
         cmd::EpListenCreate,
@@ -15,12 +15,12 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 
-struct Announcer {
+struct RequestSink {
     adapter: Arc<Adapter>,
     id: ListenId,
 }
 
-impl Sink for Announcer {
+impl Sink for RequestSink {
     fn event(&self, event: &Event, bytes: &[u8]) {
         if EventId::new(event.header.id) != EventId::CONNECTION_REQUEST {
             return;
@@ -33,7 +33,7 @@ impl Sink for Announcer {
     }
 }
 
-pub(super) struct Listener {
+pub(crate) struct Listener {
     _object: Object<Slot<Arc<dyn Sink>>>,
 }
 
@@ -53,7 +53,7 @@ impl Listener {
             ..Default::default()
         };
         slot.fill(Arc::new(
-            Announcer {
+            RequestSink {
                 adapter: adapter.clone(),
                 id,
             },

@@ -5,10 +5,13 @@
 //! Events take only a spinlock, so one can overtake the reply to the verb that caused it. While
 //! that verb is in flight the QP is [`State::Requested`], which keeps such events for later.
 
-use super::{Control, Qp};
 use crate::{
     adapter::{view, Sink},
-    sys::rdma::{Connecting, Established, Incoming, Outgoing, QpEvent, Terms},
+    qp::{Control, Qp},
+    sys::rdma::{
+        iwarp::{Connecting, Established, Incoming, Outgoing, Terms},
+        QpEvent,
+    },
     wr::{
         address::{Address, PrivateData},
         cmd::{ConnectExtension, CrAccept, QpConnect, ReadDepths},
@@ -37,7 +40,7 @@ pub(super) enum State {
 
 /// A [`State`] as a verb found it. An event may have ended it since.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Phase {
+pub(in crate::qp) enum Phase {
     Unconnected,
     Connecting,
     Established,
@@ -45,7 +48,7 @@ pub(super) enum Phase {
 }
 
 /// All that events change in a QP.
-pub(super) struct Connection {
+pub(in crate::qp) struct Connection {
     state: State,
     /// Tells the events of this use of the QP from those of an earlier one.
     resets: u32,
@@ -54,7 +57,7 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(has_srq: bool) -> Self {
+    pub(in crate::qp) fn new(has_srq: bool) -> Self {
         Self {
             state: State::Unconnected,
             resets: 0,
@@ -110,7 +113,7 @@ fn fault(cause: EventId) -> Option<QpEvent> {
 }
 
 impl Qp {
-    pub(super) fn phase(&self) -> Phase {
+    pub(in crate::qp) fn phase(&self) -> Phase {
         match self.connection.lock().state {
             State::Unconnected => Phase::Unconnected,
             State::Requested { .. } | State::Connecting(_) => Phase::Connecting,
@@ -159,7 +162,7 @@ impl Qp {
     }
 
     /// The adapter has ended the connection, if there was one.
-    pub(super) fn close(&self) {
+    pub(in crate::qp) fn close(&self) {
         self.connection.lock().state.close();
     }
 

@@ -1,32 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The iWARP connection manager.
+//! Connections and listeners, as `iw_cm` sees them.
 //!
 //! `iw_cm` crashes on an event in the wrong state, so each state is a type that can raise only the
 //! events that it allows, and raises those that are still owed when it is dropped.
 
 use super::{
-    device::{data, driver},
-    object::{array, errno},
+    super::{
+        device::{data, Data},
+        object::{array, errno},
+    },
     Driver,
 };
 use crate::sys::c;
-use core::{net::SocketAddr, ptr::NonNull};
+use core::{
+    net::{SocketAddr, SocketAddrV6},
+    ptr::NonNull,
+};
 use kernel::{error::to_result, prelude::*};
 
 fn from_c(address: &c::__kernel_sockaddr_storage) -> Result<SocketAddr> {
     let address = core::ptr::from_ref(address);
     // SAFETY: The storage is large and aligned enough for either family, which comes first.
-    unsafe {
-        let (v4, v6) = (
-            &*address.cast::<c::sockaddr_in>(),
-            &*address.cast::<c::sockaddr_in6>(),
-        );
-        match u32::from(v4.sin_family) {
-            c::AF_INET => Ok((v4.sin_addr.s_addr.to_ne_bytes(), u16::from_be(v4.sin_port)).into()),
-            c::AF_INET6 => Ok((v6.sin6_addr.in6_u.u6_addr8, u16::from_be(v6.sin6_port)).into()),
-            _ => Err(EAFNOSUPPORT),
+    let v4 = unsafe { &*address.cast::<c::sockaddr_in>() };
+    // SAFETY: As above.
+    let v6 = unsafe { &*address.cast::<c::sockaddr_in6>() };
+    match u32::from(v4.sin_family) {
+        c::AF_INET => Ok((v4.sin_addr.s_addr.to_ne_bytes(), u16::from_be(v4.sin_port)).into()),
+        c::AF_INET6 => {
+            // SAFETY: Every member of the union is the same 16 bytes.
+            let ip = unsafe { v6.sin6_addr.in6_u.u6_addr8 }.into();
+            Ok(SocketAddrV6::new(ip, u16::from_be(v6.sin6_port), 0, v6.sin6_scope_id).into())
         }
+        _ => Err(EAFNOSUPPORT),
     }
 }
 
@@ -45,6 +51,7 @@ fn to_c(address: SocketAddr) -> c::__kernel_sockaddr_storage {
             let v6 = unsafe { &mut *(&raw mut storage).cast::<c::sockaddr_in6>() };
             (v6.sin6_family, v6.sin6_port) = (c::AF_INET6 as u16, port);
             v6.sin6_addr.in6_u.u6_addr8 = address.ip().octets();
+            v6.sin6_scope_id = address.scope_id();
         }
     }
     storage
@@ -64,21 +71,19 @@ pub(crate) struct Terms<'a> {
 impl Terms<'_> {
     /// # Safety
     ///
-    /// The arguments must be those of an operation that outlasts the result.
-    unsafe fn new(id: *mut c::iw_cm_id, parameters: &c::iw_cm_conn_param) -> Result<Self> {
+    /// `parameters` must be the argument of an operation that outlasts the result.
+    unsafe fn new(id: &Id, parameters: *const c::iw_cm_conn_param) -> Result<Self> {
         // SAFETY: The caller promises it.
-        unsafe {
-            Ok(Self {
-                local: from_c(&(*id).m_local_addr)?,
-                remote: from_c(&(*id).m_remote_addr)?,
-                ird: parameters.ird,
-                ord: parameters.ord,
-                private_data: array(
-                    parameters.private_data.cast(),
-                    parameters.private_data_len.into(),
-                ),
-            })
-        }
+        let parameters = unsafe { &*parameters };
+        let length = parameters.private_data_len.into();
+        Ok(Self {
+            local: id.local()?,
+            remote: id.remote()?,
+            ird: parameters.ird,
+            ord: parameters.ord,
+            // SAFETY: The private data is part of the parameters.
+            private_data: unsafe { array(parameters.private_data.cast(), length) },
+        })
     }
 
     fn event(&self, event: c::iw_cm_event_type) -> c::iw_cm_event {
@@ -121,12 +126,30 @@ impl Id {
     /// # Safety
     ///
     /// `raw` must be the argument of an operation in progress.
-    unsafe fn new(raw: *mut c::iw_cm_id) -> Self {
-        // SAFETY: The caller promises it, and the core gives every id its functions.
-        unsafe {
-            (*raw).add_ref.unwrap_unchecked()(raw);
-            Self(NonNull::new_unchecked(raw))
-        }
+    unsafe fn new(raw: *mut c::iw_cm_id) -> Result<Self> {
+        // SAFETY: The caller promises that the id is valid.
+        let add_ref = unsafe { (*raw).add_ref }.ok_or(EINVAL)?;
+        let id = NonNull::new(raw).ok_or(EINVAL)?;
+        // SAFETY: The function is the id's own.
+        unsafe { add_ref(raw) };
+        Ok(Self(id))
+    }
+
+    /// Only for inside an operation, during which the core leaves the addresses alone.
+    fn local(&self) -> Result<SocketAddr> {
+        // SAFETY: The id is valid, by the invariant.
+        from_c(&unsafe { (*self.0.as_ptr()).m_local_addr })
+    }
+
+    /// As for [`Self::local`].
+    fn remote(&self) -> Result<SocketAddr> {
+        // SAFETY: The id is valid, by the invariant.
+        from_c(&unsafe { (*self.0.as_ptr()).m_remote_addr })
+    }
+
+    fn tos(&self) -> u8 {
+        // SAFETY: The id is valid, by the invariant.
+        unsafe { (*self.0.as_ptr()).tos }
     }
 
     /// # Safety
@@ -134,8 +157,10 @@ impl Id {
     /// The id's state must allow the event, and its private data must be valid.
     unsafe fn raise(&self, mut event: c::iw_cm_event) -> Result {
         let raw = self.0.as_ptr();
-        // SAFETY: The id is valid, and the caller promises the rest.
-        to_result(unsafe { (*raw).event_handler.unwrap_unchecked()(raw, &mut event) })
+        // SAFETY: The id is valid, by the invariant.
+        let handler = unsafe { (*raw).event_handler }.ok_or(EINVAL)?;
+        // SAFETY: The function is the id's own, and the caller promises the rest.
+        to_result(unsafe { handler(raw, &mut event) })
     }
 
     /// Raises one of the few events for which the core has set room aside. Only copying the private
@@ -145,23 +170,26 @@ impl Id {
     ///
     /// As for [`Self::raise`].
     unsafe fn deliver(&self, event: c::iw_cm_event) {
-        // SAFETY: The caller promises it, and a failed attempt changes nothing.
-        let _ = unsafe {
-            self.raise(event).or_else(|_| {
-                self.raise(c::iw_cm_event {
-                    private_data_len: 0,
-                    ..event
-                })
-            })
-        };
+        // SAFETY: The caller promises it.
+        if unsafe { self.raise(event) }.is_err() {
+            let bare = c::iw_cm_event {
+                private_data_len: 0,
+                ..event
+            };
+            // SAFETY: The failed attempt has changed nothing.
+            let _ = unsafe { self.raise(bare) };
+        }
     }
 }
 
 impl Drop for Id {
     fn drop(&mut self) {
         let raw = self.0.as_ptr();
-        // SAFETY: This holds a count, by the invariant.
-        unsafe { (*raw).rem_ref.unwrap_unchecked()(raw) };
+        // SAFETY: The id is valid, by the invariant.
+        if let Some(rem_ref) = unsafe { (*raw).rem_ref } {
+            // SAFETY: This holds a count, by the invariant.
+            unsafe { rem_ref(raw) };
+        }
     }
 }
 
@@ -200,14 +228,10 @@ impl Connecting {
 
     fn refuse(&mut self, error: Error, private_data: &[u8]) {
         if let Some(id) = self.0.take() {
-            let event = event_with(c::IW_CM_EVENT_CONNECT_REPLY, private_data);
+            let mut event = event_with(c::IW_CM_EVENT_CONNECT_REPLY, private_data);
+            event.status = error.to_errno();
             // SAFETY: This is the one reply to a connect.
-            unsafe {
-                id.deliver(c::iw_cm_event {
-                    status: error.to_errno(),
-                    ..event
-                })
-            };
+            unsafe { id.deliver(event) };
         }
     }
 }
@@ -261,6 +285,8 @@ pub(crate) struct ListenId {
     pub(crate) local: SocketAddr,
     pub(crate) tos: u8,
     pub(crate) v6_only: bool,
+    /// The interface that link-local addresses are on.
+    scope: u32,
     id: Id,
 }
 
@@ -268,6 +294,15 @@ impl ListenId {
     /// Announces a request, with the peer's read depths. After an error, the driver must refuse the
     /// peer itself. A request may also go unanswered, if the consumer stops listening.
     pub(crate) fn request(&self, request: u32, terms: &Terms<'_>) -> Result {
+        let mut terms = *terms;
+        for address in [&mut terms.local, &mut terms.remote] {
+            match address {
+                SocketAddr::V6(v6) if v6.ip().is_unicast_link_local() => {
+                    v6.set_scope_id(self.scope)
+                }
+                _ => {}
+            }
+        }
         let mut event = terms.event(c::IW_CM_EVENT_CONNECT_REQUEST);
         event.provider_data = core::ptr::without_provenance_mut(request as usize);
         // SAFETY: A listener takes requests at any time, and drops them once it is destroyed.
@@ -296,76 +331,122 @@ fn promised(operation: impl FnOnce(&mut bool) -> Result) -> c_int {
     })
 }
 
+/// # Safety
+///
+/// `id` must be the argument of an operation of `T` that outlasts `'a`.
+unsafe fn device_of<'a, T: Driver>(id: *mut c::iw_cm_id) -> &'a Data<T> {
+    // SAFETY: The caller promises that the id is valid.
+    let device = unsafe { (*id).device };
+    // SAFETY: It is on a device of `T`.
+    unsafe { data::<T>(device) }
+}
+
+/// What [`ListenId::request`] called a requesting id.
+///
+/// # Safety
+///
+/// `id` must be valid.
+unsafe fn request_of(id: *mut c::iw_cm_id) -> u32 {
+    // SAFETY: The caller promises it.
+    unsafe { (*id).provider_data }.addr() as u32
+}
+
 unsafe extern "C" fn iw_connect<T: Driver>(
-    id: *mut c::iw_cm_id,
+    raw: *mut c::iw_cm_id,
     parameters: *mut c::iw_cm_conn_param,
 ) -> c_int {
-    // SAFETY: The core passes an id on this driver's device, and its parameters.
-    promised(|started| unsafe {
-        let data = data::<T>((*id).device);
+    promised(|started| {
+        // SAFETY: The core passes an id on this driver's device.
+        let data = unsafe { device_of::<T>(raw) };
+        // SAFETY: As above.
+        let id = unsafe { Id::new(raw) }?;
+        // SAFETY: The core passes valid parameters.
+        let number = unsafe { (*parameters).qpn };
+        let qp = data.transport.stand_ins.permitted(number)?;
         let attempt = Outgoing {
-            terms: Terms::new(id, &*parameters)?,
-            tos: (*id).tos,
-            id: Id::new(id),
+            // SAFETY: The core passes valid parameters.
+            terms: unsafe { Terms::new(&id, parameters) }?,
+            tos: id.tos(),
+            id,
             started,
         };
-        data.driver
-            .connect(&*data.qps.qp((*parameters).qpn)?, attempt)
+        data.driver.connect(&qp, attempt)
     })
 }
 
 unsafe extern "C" fn iw_accept<T: Driver>(
-    id: *mut c::iw_cm_id,
+    raw: *mut c::iw_cm_id,
     parameters: *mut c::iw_cm_conn_param,
 ) -> c_int {
-    // SAFETY: The core passes a requesting id on this driver's device, and its parameters.
-    let result = promised(|established| unsafe {
-        let data = data::<T>((*id).device);
+    // SAFETY: The core passes a requesting id on this driver's device.
+    let data = unsafe { device_of::<T>(raw) };
+    // SAFETY: As above.
+    let request = unsafe { request_of(raw) };
+    let result = promised(|established| {
+        // SAFETY: As above.
+        let id = unsafe { Id::new(raw) }?;
+        // SAFETY: The core passes valid parameters.
+        let number = unsafe { (*parameters).qpn };
+        let qp = data.transport.stand_ins.permitted(number)?;
         let attempt = Incoming {
-            request: (*id).provider_data.addr() as u32,
-            terms: Terms::new(id, &*parameters)?,
-            id: Id::new(id),
+            request,
+            // SAFETY: The core passes valid parameters.
+            terms: unsafe { Terms::new(&id, parameters) }?,
+            id,
             established,
         };
-        data.driver
-            .accept(&*data.qps.qp((*parameters).qpn)?, attempt)
+        data.driver.accept(&qp, attempt)
     });
     if result != 0 {
-        // SAFETY: As above. The core itself does not reject after a failed accept.
-        unsafe { iw_reject::<T>(id, core::ptr::null(), 0) };
+        // The core itself does not reject after a failed accept.
+        let _ = data.driver.reject(request, &[]);
     }
     result
 }
 
 unsafe extern "C" fn iw_reject<T: Driver>(
-    id: *mut c::iw_cm_id,
+    raw: *mut c::iw_cm_id,
     private_data: *const c_void,
     length: u8,
 ) -> c_int {
-    // SAFETY: The core passes a requesting id on this driver's device, and the private data.
-    errno(|| unsafe {
-        let request = (*id).provider_data.addr() as u32;
-        driver::<T>((*id).device).reject(request, array(private_data.cast(), length.into()))
-    })
+    // SAFETY: The core passes a requesting id on this driver's device.
+    let data = unsafe { device_of::<T>(raw) };
+    // SAFETY: As above.
+    let request = unsafe { request_of(raw) };
+    // SAFETY: The core passes that much private data.
+    let private_data = unsafe { array(private_data.cast(), length.into()) };
+    errno(|| data.driver.reject(request, private_data))
 }
 
 unsafe extern "C" fn iw_create_listen<T: Driver>(raw: *mut c::iw_cm_id, backlog: c_int) -> c_int {
-    // SAFETY: The core passes an id on this driver's device, whose `provider_data` is the driver's.
-    errno(|| unsafe {
+    errno(|| {
+        // SAFETY: The core passes an id on this driver's device.
+        let data = unsafe { device_of::<T>(raw) };
+        // SAFETY: As above.
+        let id = unsafe { Id::new(raw) }?;
+        let local = id.local()?;
         let id = ListenId {
-            local: from_c(&(*raw).m_local_addr)?,
-            tos: (*raw).tos,
-            v6_only: (*raw).afonly(),
-            id: Id::new(raw),
+            local,
+            tos: id.tos(),
+            // SAFETY: As above, and nothing else uses an id that is not listening yet.
+            v6_only: unsafe { &*raw }.afonly(),
+            scope: match local {
+                SocketAddr::V6(v6) if v6.scope_id() != 0 => v6.scope_id(),
+                _ => data.transport.interface_index,
+            },
+            id,
         };
-        let listener = driver::<T>((*raw).device).listen(id, backlog.try_into()?)?;
-        (*raw).provider_data = KBox::into_raw(KBox::new(listener, GFP_KERNEL)?).cast();
+        let listener = KBox::new(data.driver.listen(id, backlog.try_into()?)?, GFP_KERNEL)?;
+        // SAFETY: This field of a listening id is the driver's.
+        unsafe { (*raw).provider_data = KBox::into_raw(listener).cast() };
         Ok(())
     })
 }
 
-unsafe extern "C" fn iw_destroy_listen<T: Driver>(id: *mut c::iw_cm_id) -> c_int {
+unsafe extern "C" fn iw_destroy_listen<T: Driver>(raw: *mut c::iw_cm_id) -> c_int {
+    // SAFETY: The core passes a listening id.
+    let listener = unsafe { (*raw).provider_data }.cast::<T::Listener>();
     // SAFETY: `iw_create_listen` leaked the box, and the core calls this once.
-    drop(unsafe { KBox::from_raw((*id).provider_data.cast::<T::Listener>()) });
+    drop(unsafe { KBox::from_raw(listener) });
     0
 }
