@@ -8,13 +8,7 @@
 //! DMA, and only then do the verbs in flight fail. A caller may therefore free memory after any
 //! verb. Once every object has been dropped, it can be started again.
 //!
-//! # Lock order
-//!
-//! Sleeping: an object's own mutex or the port's, then `running`. The event ring's mutex comes
-//! before them all, and is never held across a verb.
-//!
-//! Spinning: a notification ring or a QP's connection, an object's upcalls, a CQ, a work queue, the
-//! hint ring. The command queue's lock is taken alone.
+//! `Documentation/architecture.rst` has the lock order.
 
 mod commands;
 mod dma;

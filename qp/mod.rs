@@ -251,11 +251,11 @@ impl QpOps for Qp {
     }
 
     fn query(&self) -> Result<Attributes> {
-        self.with_control(|control| control.query(self.phase()))
+        self.attributes()
     }
 
     fn describe(&self, details: &mut Details) -> Result {
-        self.with_control(|control| control.describe(details))
+        self.add_details(details)
     }
 
     fn destroy(&self) {

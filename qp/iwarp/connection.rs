@@ -40,7 +40,7 @@ pub(super) enum State {
 
 /// A [`State`] as a verb found it. An event may have ended it since.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::qp) enum Phase {
+pub(super) enum Phase {
     Unconnected,
     Connecting,
     Established,
@@ -113,7 +113,7 @@ fn fault(cause: EventId) -> Option<QpEvent> {
 }
 
 impl Qp {
-    pub(in crate::qp) fn phase(&self) -> Phase {
+    pub(super) fn phase(&self) -> Phase {
         match self.connection.lock().state {
             State::Unconnected => Phase::Unconnected,
             State::Requested { .. } | State::Connecting(_) => Phase::Connecting,

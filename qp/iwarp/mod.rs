@@ -197,20 +197,25 @@ impl Control {
         };
         (self.access_is_chosen, self.rights) = (false, ALL_RIGHTS);
     }
+}
 
+/// Any user can ask about any QP, through `rdma resource`. So these hold no lock across their verb.
+impl Qp {
     fn ask(&self) -> Result<QpQueryReply> {
-        let adapter = self.object.adapter();
-        adapter.send(&QpQuery {
-            rnic_handle: adapter.rnic(),
-            qp_handle: self.object.handle(),
+        self.adapter.send(&QpQuery {
+            rnic_handle: self.adapter.rnic(),
+            qp_handle: self.number.into(),
             ..Default::default()
         })
     }
 
-    pub(super) fn query(&self, phase: Phase) -> Result<Attributes> {
-        let mut attributes = self.attributes;
-        let reply = match self.ask() {
-            Err(_) if self.object.adapter().is_halted() => {
+    pub(super) fn attributes(&self) -> Result<Attributes> {
+        let reply = self.ask();
+        // Afterwards, so that a change which the reply shows has been recorded.
+        let (mut attributes, phase) =
+            self.with_control(|control| Ok((control.attributes, self.phase())))?;
+        let reply = match reply {
+            Err(_) if self.adapter.is_halted() => {
                 return Ok(Attributes {
                     state: Some(State::Error),
                     ..attributes
@@ -235,7 +240,7 @@ impl Control {
         Ok(attributes)
     }
 
-    pub(super) fn describe(&self, details: &mut Details) -> Result {
+    pub(super) fn add_details(&self, details: &mut Details) -> Result {
         let reply = self.ask()?;
         details.text(
             c"adapter-state",

@@ -75,6 +75,7 @@ pub(crate) trait QpOps: Send + Sync {
     fn post_receive(&self, requests: &mut Receives<'_>) -> Result;
     /// The core has not checked the transition.
     fn modify(&self, change: &Attributes) -> Result;
+    /// This and the next never run during or after [`Self::destroy`].
     fn query(&self) -> Result<Attributes>;
     fn describe(&self, details: &mut Details) -> Result;
     /// Ends the QP and its connection. The transport may hold the value for longer, and still try
