@@ -63,6 +63,10 @@ impl Opcode {
         }
     }
 
+    pub fn is_response(self) -> bool {
+        matches!(self, Self::ReadResponse | Self::AtomicResponse)
+    }
+
     pub fn solicits(self) -> bool {
         matches!(
             self,

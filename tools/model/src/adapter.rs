@@ -7,17 +7,16 @@
 use crate::{
     commands::{Reply, Request, Rnic, Stage},
     core::Core,
-    memory::{RingMemory, Unmapped},
+    memory::RingMemory,
     queues::BadRing,
     schedule::{Timer, Turn},
     service::{FlashFile, Service},
-    table::QpId,
     timing::{Backoff, WATCH},
     transport::{
         iwarp::{network::Network, Iwarp},
         Transport as _,
     },
-    Config,
+    Config, QpId, Result,
 };
 use rnic_wr::{
     cmd::Counter,
@@ -79,7 +78,7 @@ pub struct Adapter {
 }
 
 /// Reports a fault of the model's own. It concerns one object, so the others go on.
-fn checked<T>(outcome: Result<T, Status>) -> Option<T> {
+fn checked<T>(outcome: Result<T>) -> Option<T> {
     let report = |status: &Status| {
         tracing::error!("the model has lost track of an object: {status:?}");
         debug_assert!(false, "{status:?}");
@@ -92,7 +91,7 @@ impl Adapter {
         let flash = config.flash.as_deref().map(FlashFile::open).transpose();
         Ok(Self {
             rnic: Rnic {
-                core: Core::new(Instant::now()),
+                core: Core::default(),
                 iwarp: Iwarp::new(config, network),
                 service: Service::new(flash.map_err(io::Error::other)?),
                 interface_version: config.interface_version,
@@ -113,7 +112,7 @@ impl Adapter {
         (self.rnic.stage, self.rings) = (Stage::Started, None);
     }
 
-    pub fn start(&mut self, requests: u64, replies: u64) -> Result<(), Unmapped> {
+    pub fn start(&mut self, requests: u64, replies: u64) -> Result {
         let dma = &self.rnic.core.memory.dma;
         let requests = RingMemory::at(dma, requests, REQUESTS)?;
         let replies = RingMemory::at(dma, replies, REPLIES)?;
@@ -159,10 +158,7 @@ impl Adapter {
         // In this order, so that what a reply or an event speaks of can be seen already.
         let core = &mut self.rnic.core;
         checked(core.publish_completions());
-        let vectors = core
-            .queues
-            .cqs
-            .deliver(&core.memory.dma, &mut core.faults)?;
+        let vectors = (core.queues.cqs).deliver(&core.memory.dma, &mut core.faults)?;
         self.interrupts |= vectors;
         busy |= vectors != 0 || work(core) != before;
         if replied {
@@ -177,10 +173,7 @@ impl Adapter {
 
     /// Does something to the transports, and then what follows from it.
     #[inline]
-    fn act<T>(
-        &mut self,
-        action: impl FnOnce(&mut Core, &mut Iwarp) -> Result<T, Status>,
-    ) -> Option<T> {
+    fn act<T>(&mut self, action: impl FnOnce(&mut Core, &mut Iwarp) -> Result<T>) -> Option<T> {
         let Rnic { core, iwarp, .. } = &mut self.rnic;
         let outcome = checked(action(core, iwarp));
         while checked(iwarp.settle(core)).is_none() {}
@@ -188,7 +181,7 @@ impl Adapter {
     }
 
     fn expire_timers(&mut self, now: Instant) {
-        self.rnic.core.schedule.now = now;
+        (self.rnic.core.schedule.now, self.rnic.iwarp.tcp.now) = (now, now);
         while let Some(timer) = self.rnic.core.schedule.next_expired() {
             self.act(|core, iwarp| match timer {
                 Timer::Qp(id) => core.qp(id).map(|mut qp| qp.wake()),
@@ -219,12 +212,8 @@ impl Adapter {
     }
 
     fn rest(&mut self, now: Instant) -> Activity {
-        let Core {
-            memory,
-            queues,
-            schedule,
-            ..
-        } = &mut self.rnic.core;
+        let core = &mut self.rnic.core;
+        let (memory, queues, schedule) = (&core.memory, &mut core.queues, &core.schedule);
         if schedule.awake() > 0 || self.last_work.is_some_and(|last| now < last + WATCH) {
             return Activity::Polling;
         }
@@ -325,22 +314,15 @@ impl Adapter {
 
     fn deliver_events(&mut self) -> Result<bool, BadRing> {
         let core = &mut self.rnic.core;
-        let any = core
-            .queues
-            .events
-            .deliver(&core.memory.dma, &mut core.faults)?;
+        let any = (core.queues.events).deliver(&core.memory.dma, &mut core.faults)?;
         self.interrupts |= u64::from(any);
         Ok(any)
     }
 
     /// Tells the host that the adapter has failed, if the event ring allows.
     pub fn report_catastrophe(&mut self) {
-        let id = EventId::RNIC_CATASTROPHIC_ERROR;
-        self.rnic
-            .core
-            .queues
-            .events
-            .raise(id, Resource::default(), 0, 0);
+        let events = &mut self.rnic.core.queues.events;
+        events.raise(EventId::RNIC_CATASTROPHIC_ERROR, Resource::default(), 0, 0);
         let _ = self.deliver_events();
         self.interrupts |= 1;
     }

@@ -7,15 +7,16 @@ use crate::{
     faults::Faults,
     memory::Memory,
     qp::{Qp, QpView},
-    queues::{BadRing, Queues, Srqs},
+    queues::{BadRing, Queues, Srq},
     schedule::Schedule,
-    table::{QpId, Table},
+    table::Table,
+    QpId, Result,
 };
-use rnic_wr::{hint::Hint, limits::MAX_QPS, status::Status};
-use std::time::Instant;
+use rnic_wr::hint::Hint;
 
 type Qps = Table<Box<Qp>>;
 
+#[derive(Default)]
 pub struct Core {
     pub memory: Memory,
     pub queues: Queues,
@@ -26,28 +27,18 @@ pub struct Core {
 }
 
 impl Core {
-    pub fn new(epoch: Instant) -> Self {
-        Self {
-            memory: Memory::default(),
-            queues: Queues::default(),
-            qps: Table::dense(2, MAX_QPS),
-            schedule: Schedule::new(epoch),
-            counters: Counters::default(),
-            faults: Faults::default(),
-        }
-    }
-
     /// Drops every object, without touching guest memory.
     pub fn reset(&mut self) {
-        let old = std::mem::replace(self, Self::new(self.schedule.epoch));
+        let old = std::mem::take(self);
         (self.memory.dma, self.faults) = (old.memory.dma, old.faults);
-        (self.counters.executed, self.schedule.now) = (old.counters.executed, old.schedule.now);
+        self.counters.executed = old.counters.executed;
+        (self.schedule.epoch, self.schedule.now) = (old.schedule.epoch, old.schedule.now);
     }
 
     #[inline]
-    pub fn qp(&mut self, id: QpId) -> Result<QpView<'_>, Status> {
+    pub fn qp(&mut self, id: QpId) -> Result<QpView<'_>> {
         Ok(QpView {
-            qp: self.qps.get_mut(id).ok_or(Status::INVALID_QP)?,
+            qp: self.qps.get(id)?,
             memory: &mut self.memory,
             queues: &mut self.queues,
             schedule: &mut self.schedule,
@@ -58,35 +49,30 @@ impl Core {
 
     /// Takes a write to a context's doorbell, and starts to watch its hint ring.
     pub fn doorbell(&mut self, context: u32, word: u32) {
-        self.queues.contexts.watch(context);
-        hint(
-            &self.qps,
-            &mut self.queues.srqs,
-            &mut self.schedule,
-            context,
-            word,
-        );
+        let Queues { contexts, srqs, .. } = &mut self.queues;
+        contexts.watch(context);
+        hint(&mut self.qps, srqs, &mut self.schedule, context, word);
     }
 
     /// Serves the watched hint rings, and says whether they had anything.
     pub fn poll_hints(&mut self) -> Result<bool, BadRing> {
         let Queues { contexts, srqs, .. } = &mut self.queues;
-        let take = |context, word| hint(&self.qps, srqs, &mut self.schedule, context, word);
+        let take = |context, word| hint(&mut self.qps, srqs, &mut self.schedule, context, word);
         contexts.poll(&self.memory.dma, take)
     }
 
-    pub fn publish_completions(&mut self) -> Result<(), Status> {
+    pub fn publish_completions(&mut self) -> Result {
         (self.queues.cqs).publish(&self.memory.dma, &mut self.faults, &mut self.schedule)
     }
 }
 
 /// A hint counts only for the queues of the context that gave it.
-fn hint(qps: &Qps, srqs: &mut Srqs, schedule: &mut Schedule, context: u32, word: u32) {
+fn hint(qps: &mut Qps, srqs: &mut Table<Srq>, schedule: &mut Schedule, context: u32, word: u32) {
     match Hint::decode(word) {
-        Some(Hint::Qp(id)) if qps.get(id).is_some_and(|qp| qp.context == context) => {
+        Some(Hint::Qp(id)) if qps.get(id).is_ok_and(|qp| qp.context == context) => {
             schedule.wake(id);
         }
-        Some(Hint::Srq(id)) => match srqs.named(id) {
+        Some(Hint::Srq(id)) => match srqs.get(id) {
             Ok(srq) if srq.context == context => srq.wake_waiters(schedule),
             _ => {}
         },

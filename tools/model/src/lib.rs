@@ -31,3 +31,7 @@ pub use config::Config;
 pub use counters::Executed;
 pub use device::{Device, Space};
 pub use memory::{Dma, Unmapped};
+
+/// A QP's handle, which is also its number.
+type QpId = u32;
+type Result<T = (), E = rnic_wr::status::Status> = std::result::Result<T, E>;

@@ -6,7 +6,8 @@
 //! leaves when it is blocked, and whatever unblocks it wakes it; or when it has been idle for a
 //! while, and then its rings ask for a hint.
 
-use crate::table::{PerQp, QpId};
+use crate::{table::PerQp, QpId};
+use smart_default::SmartDefault;
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     time::Instant,
@@ -37,9 +38,12 @@ pub enum Timer {
     Retry,
 }
 
+#[derive(SmartDefault)]
 pub struct Schedule {
     /// When the clock of completion entries was zero.
+    #[default(Instant::now())]
     pub epoch: Instant,
+    #[default(Instant::now())]
     pub now: Instant,
     /// The QPs that have failed by themselves, and have yet to be taken off their transports.
     pub failed: VecDeque<QpId>,
@@ -50,18 +54,6 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(epoch: Instant) -> Self {
-        Self {
-            epoch,
-            now: epoch,
-            failed: VecDeque::new(),
-            run_list: VecDeque::new(),
-            listed: PerQp::default(),
-            timers: BTreeSet::new(),
-            due: BTreeMap::new(),
-        }
-    }
-
     #[inline]
     pub fn wake(&mut self, id: QpId) {
         if !std::mem::replace(self.listed.of(id), true) {

@@ -2,11 +2,122 @@
 
 //! Objects by handle.
 
+use crate::{QpId, Result};
 use rnic_wr::status::Status;
-use std::collections::VecDeque;
+use rustc_hash::FxHashMap;
+use smart_default::SmartDefault;
+use std::{
+    collections::VecDeque,
+    hash::{BuildHasher as _, RandomState},
+    ops::Range,
+    sync::Arc,
+};
 
-/// A QP's handle, which is also its number.
-pub type QpId = u32;
+/// What has a place in a [`Table`].
+pub trait Object {
+    const HANDLES: Range<u32>;
+    /// The status for a handle that names none.
+    const INVALID: Status;
+
+    fn users(&self) -> usize {
+        0
+    }
+}
+
+/// Objects with small handles. A freed one is used again at once, the oldest first.
+#[derive(SmartDefault)]
+pub struct Table<T> {
+    slots: Vec<Option<T>>,
+    free: VecDeque<u32>,
+}
+
+impl<T: Object> Table<T> {
+    pub fn len(&self) -> usize {
+        self.slots.len() - self.free.len()
+    }
+
+    /// Adds what `make` makes of its handle, and returns that handle.
+    pub fn insert(&mut self, make: impl FnOnce(u32) -> T) -> Result<u32> {
+        if self.free.is_empty() && self.slots.len() < T::HANDLES.len() {
+            self.free.extend(T::HANDLES.clone().nth(self.slots.len()));
+            self.slots.push(None);
+        }
+        let handle = (self.free.pop_front()).ok_or(Status::INSUFFICIENT_RESOURCES)?;
+        self.slots[Self::slot(handle)] = Some(make(handle));
+        Ok(handle)
+    }
+
+    #[inline]
+    fn slot(handle: u32) -> usize {
+        handle.wrapping_sub(T::HANDLES.start) as usize
+    }
+
+    #[inline]
+    pub fn get(&mut self, handle: u32) -> Result<&mut T> {
+        let slot = self.slots.get_mut(Self::slot(handle));
+        slot.and_then(Option::as_mut).ok_or(T::INVALID)
+    }
+
+    /// Fails if the object has users.
+    pub fn remove(&mut self, handle: u32) -> Result<T> {
+        if self.get(handle)?.users() > 0 {
+            return Err(Status::IN_USE);
+        }
+        self.free.push_back(handle);
+        self.slots[Self::slot(handle)].take().ok_or(T::INVALID)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
+        let slots = T::HANDLES.zip(&self.slots);
+        slots.filter_map(|(handle, slot)| Some((handle, slot.as_ref()?)))
+    }
+}
+
+/// Objects with handles of 24 bits, which are a counter sent through a secret permutation. So
+/// nobody can tell one from those that they know, and a freed one stays invalid for long.
+#[derive(SmartDefault)]
+pub struct SparseTable<T> {
+    pub objects: FxHashMap<u32, T>,
+    secret: RandomState,
+    counter: u32,
+}
+
+impl<T> SparseTable<T> {
+    /// As [`Table::insert`]. The caller keeps the table far from full.
+    pub fn insert(&mut self, make: impl FnOnce(u32) -> T) -> u32 {
+        loop {
+            self.counter = (self.counter + 1) % (1 << 24);
+            // A Feistel network on halves of 12 bits.
+            let handle = (0..4u8).fold(self.counter, |value, round| {
+                let (high, low) = (value >> 12, value & 0xfff);
+                (low << 12) | ((high ^ self.secret.hash_one((round, low)) as u32) & 0xfff)
+            });
+            if handle != 0 && !self.objects.contains_key(&handle) {
+                self.objects.insert(handle, make(handle));
+                return handle;
+            }
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, handle: u32) -> Option<&T> {
+        self.objects.get(&handle)
+    }
+
+    pub fn get_mut(&mut self, handle: u32) -> Option<&mut T> {
+        self.objects.get_mut(&handle)
+    }
+}
+
+/// Counts the users of an object, each of which holds a clone.
+#[derive(Clone, Debug, Default)]
+pub struct Users(Arc<()>);
+
+impl Users {
+    pub fn count(&self) -> usize {
+        Arc::strong_count(&self.0) - 1
+    }
+}
 
 /// Something about each QP, kept beside it.
 #[derive(Default)]
@@ -31,115 +142,33 @@ impl<T: Default> PerQp<T> {
     }
 }
 
-/// With generations, this many freed slots rest before one is used again.
-const RESTING: usize = 256;
-
-/// A handle is `first`, plus the slot, plus the slot's generation times the capacity.
-pub struct Table<T> {
-    first: u32,
-    capacity: u32,
-    generations: u32,
-    slots: Vec<(u32, Option<T>)>,
-    free: VecDeque<u32>,
-}
-
-impl<T> Table<T> {
-    /// Handles from `first` on, of which freed ones are used again at once, the oldest first.
-    pub fn dense(first: u32, capacity: u32) -> Self {
-        Self::sparse(first, capacity, 1)
-    }
-
-    /// Handles that stay invalid for long after they are freed. With more than one generation,
-    /// `capacity` must be a power of two.
-    pub fn sparse(first: u32, capacity: u32, generations: u32) -> Self {
-        Self {
-            first,
-            capacity,
-            generations,
-            slots: Vec::new(),
-            free: VecDeque::new(),
-        }
-    }
-
-    pub fn len(&self) -> usize {
-        self.slots.len() - self.free.len()
-    }
-
-    #[inline]
-    fn slot(&self, handle: u32) -> usize {
-        let mask = self.capacity.next_power_of_two() - 1;
-        (handle.wrapping_sub(self.first) & mask) as usize
-    }
-
-    /// Adds what `make` makes of its handle, and returns that handle.
-    pub fn insert(&mut self, make: impl FnOnce(u32) -> T) -> Result<u32, Status> {
-        let resting = if self.generations > 1 { RESTING } else { 0 };
-        let fresh = self.slots.len() as u32;
-        if self.free.len() <= resting && fresh < self.capacity {
-            let handle = self.first + fresh;
-            self.slots.push((handle, Some(make(handle))));
-            return Ok(handle);
-        }
-        let slot = self.free.pop_front();
-        let (handle, value) = &mut self.slots[slot.ok_or(Status::INSUFFICIENT_RESOURCES)? as usize];
-        let number = *handle - self.first + self.capacity;
-        *handle = self.first + number % (self.capacity * self.generations);
-        *value = Some(make(*handle));
-        Ok(*handle)
-    }
-
-    #[inline]
-    pub fn get(&self, handle: u32) -> Option<&T> {
-        match self.slots.get(self.slot(handle))? {
-            (own, value) if *own == handle => value.as_ref(),
-            _ => None,
-        }
-    }
-
-    #[inline]
-    pub fn get_mut(&mut self, handle: u32) -> Option<&mut T> {
-        let slot = self.slot(handle);
-        match self.slots.get_mut(slot)? {
-            (own, value) if *own == handle => value.as_mut(),
-            _ => None,
-        }
-    }
-
-    pub fn remove(&mut self, handle: u32) -> Option<T> {
-        self.get(handle)?;
-        let slot = self.slot(handle);
-        self.free.push_back(slot as u32);
-        self.slots[slot].1.take()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
-        let slots = self.slots.iter();
-        slots.filter_map(|(handle, value)| Some((*handle, value.as_ref()?)))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use std::collections::HashSet;
 
+    impl Object for () {
+        const HANDLES: Range<u32> = 2..5;
+        const INVALID: Status = Status::NOT_FOUND;
+    }
+
     #[test]
     fn a_dense_table_fills_exactly_and_reuses_handles() {
-        let mut table = Table::dense(2, 3);
+        let mut table = Table::default();
         let handles: Vec<_> = (0..4).map(|_| table.insert(|_| ()).ok()).collect();
         assert_eq!(handles, [Some(2), Some(3), Some(4), None]);
-        assert_eq!((table.remove(3), table.remove(3)), (Some(()), None));
-        assert_eq!((table.get(1), table.get(6), table.len()), (None, None, 2));
+        assert_eq!([3, 3].map(|own| table.remove(own).ok()), [Some(()), None]);
+        assert!(table.get(1).is_err() && table.get(6).is_err() && table.len() == 2);
         assert_eq!(table.insert(|_| ()), Ok(3));
     }
 
     #[test]
     fn a_sparse_table_does_not_soon_repeat_itself() {
-        let (mut table, mut seen) = (Table::sparse(1, 1024, 64), HashSet::new());
-        for _ in 0..RESTING * 64 {
-            let handle = table.insert(|handle| handle).unwrap();
-            assert!(seen.insert(handle) && (1..=1024 * 64).contains(&handle));
-            assert_eq!(table.remove(handle), Some(handle));
+        let (mut table, mut seen) = (SparseTable::default(), HashSet::new());
+        for _ in 0..256 * 64 {
+            let handle = table.insert(|handle| handle);
+            assert!(seen.insert(handle) && (1..1 << 24).contains(&handle));
+            assert_eq!(table.objects.remove(&handle), Some(handle));
         }
     }
 }

@@ -17,6 +17,13 @@ pub struct Depths {
     pub ord: u16,
 }
 
+impl Depths {
+    pub const fn both(depth: u16) -> Self {
+        let (ird, ord) = (depth, depth);
+        Self { ird, ord }
+    }
+}
+
 /// A WQE that a transport is to carry. It can be read again until it is completed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request {

@@ -110,7 +110,7 @@ impl Stream {
     pub(super) fn drops(&self, segment: &Segment) -> bool {
         self.acks.dropping.is_some()
             && match (segment.opcode, Notice::parse(segment.target)) {
-                (Opcode::ReadResponse | Opcode::AtomicResponse | Opcode::Terminate, _) => false,
+                (opcode, _) if opcode.is_response() || opcode == Opcode::Terminate => false,
                 (_, None | Some(Notice::Immediate(_))) => true,
                 _ => segment.length > 0,
             }

@@ -134,11 +134,10 @@ impl Stream {
     }
 
     fn refuse_frame(&self, fault: Fault, segment: &Segment, frame: &[u8]) -> Ending {
-        let response = matches!(
-            segment.opcode,
-            Opcode::ReadResponse | Opcode::AtomicResponse
-        );
-        let awaited = self.awaited.front().filter(|_| response);
+        let awaited = self
+            .awaited
+            .front()
+            .filter(|_| segment.opcode.is_response());
         Ending::found(fault, frame).blaming(awaited.map(|awaited| awaited.wqe))
     }
 
@@ -167,13 +166,9 @@ impl Stream {
         let segment = Segment::parse(start).map_err(|fault| Ending::found(fault, start))?;
         if self.drops(&segment) {
             self.inbound.state = State::default();
-            return bytes
-                .get(..size)
-                .map_or_else(|| self.short(size), |_| Ok(size));
+            return (bytes.get(..size)).map_or_else(|| self.short(size), |_| Ok(size));
         }
-        let whole = self
-            .check_form(&segment)
-            .map_err(|fault| self.refuse(fault, &segment))?;
+        let whole = (self.check_form(&segment)).map_err(|fault| self.refuse(fault, &segment))?;
         let taken = if whole { size } else { segment.header_length() };
         let Some(frame) = bytes.get(..taken) else {
             return self.short(taken);

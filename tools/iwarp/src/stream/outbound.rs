@@ -43,14 +43,9 @@ impl Outbound {
         };
         if read {
             // Some cards give STag 0 a meaning of its own, even in an empty read.
-            let control = read_request(1, 0, 0);
+            let body = Body::Control(read_request(1, 0, 0));
             let target = this.next_on(Queue::Request, 0);
-            this.push(
-                Opcode::ReadRequest,
-                target,
-                Body::Control(control),
-                Sequel::Nothing,
-            );
+            this.push(Opcode::ReadRequest, target, body, Sequel::Nothing);
         }
         this
     }
@@ -102,12 +97,8 @@ impl Outbound {
     pub fn answer_atomic(&mut self, sequence: u32, id: u32, value: u64) {
         let target = self.next_on(Queue::AtomicResponse, 0);
         let body = Body::Control(Control::AtomicResponse { id, value });
-        self.push(
-            Opcode::AtomicResponse,
-            target,
-            body,
-            Sequel::Served(sequence),
-        );
+        let sequel = Sequel::Served(sequence);
+        self.push(Opcode::AtomicResponse, target, body, sequel);
     }
 
     fn push_send(&mut self, request: Request) {
@@ -188,15 +179,12 @@ impl Outbound {
 
     /// Moves the queued requests to `withdrawn`, even one that has partly gone. Responses stay.
     pub fn withdraw(&mut self, withdrawn: &mut VecDeque<Message>) {
-        let is_response = |message: &Message| matches!(message.sequel, Sequel::Served(_));
+        let is_response = |message: &Message| message.opcode.is_response();
         self.sent *= u32::from(self.queue.front().is_some_and(is_response));
         let retry = Notice::Retry.target();
         let is_retry = |message: &Message| message.target == retry && message.wqe().is_none();
-        withdrawn.extend(
-            self.queue
-                .iter()
-                .filter(|m| !is_response(m) && !is_retry(m)),
-        );
+        let requests = self.queue.iter().filter(|m| !is_response(m));
+        withdrawn.extend(requests.filter(|m| !is_retry(m)));
         self.queue.retain(is_response);
         let lengths = self.queue.iter().map(|m| u64::from(m.data_length()));
         self.unsent = lengths.sum::<u64>() - u64::from(self.sent);

@@ -2,8 +2,11 @@
 
 //! The verbs about listeners and connections.
 
-use super::{done, qps::depths, Rnic};
-use crate::transport::iwarp::{describe, network::Ends, Connect, Phase};
+use super::{qps::depths, Rnic};
+use crate::{
+    transport::iwarp::{describe, network::Ends, Connect, Phase},
+    Result,
+};
 use rnic_wr::{
     address::{Address, PrivateData},
     cmd::*,
@@ -13,11 +16,11 @@ use rnic_wr::{
     Be32, Header,
 };
 
-pub fn private(data: &PrivateData) -> Result<&[u8], Status> {
+pub fn private(data: &PrivateData) -> Result<&[u8]> {
     data.get().ok_or(Status::INVALID_PRIVATE_DATA_LENGTH)
 }
 
-fn tos(value: Be32) -> Result<u8, Status> {
+fn tos(value: Be32) -> Result<u8> {
     value.get().try_into().or(Err(Status::INVALID_MODIFIER))
 }
 
@@ -26,7 +29,7 @@ fn extension<'a, T>(header: &Header, extension: &'a T) -> Option<&'a T> {
 }
 
 impl Rnic {
-    pub(super) fn qp_connect(&mut self, request: &QpConnect) -> Result<Header, Status> {
+    pub(super) fn qp_connect(&mut self, request: &QpConnect) -> Result {
         let id = request.qp_handle.get();
         let given = extension(&request.header, &request.extension);
         let ConnectExtension { connection, .. } = given.copied().unwrap_or_default();
@@ -42,33 +45,24 @@ impl Rnic {
             tos: given.map_or(Ok(0), |given| tos(given.tos))?,
             private_data: private(&request.private_data)?,
         };
-        self.iwarp.connect(&mut self.core, id, connect).map(done)
+        self.iwarp.connect(&mut self.core, id, connect)
     }
 
-    pub(super) fn qp_pair(&mut self, request: &QpPair) -> Result<Header, Status> {
-        let qps = (request.qp_handle.get(), request.remote_qp.get());
+    pub(super) fn qp_pair(&mut self, request: &QpPair) -> Result {
+        let (id, peer) = (request.qp_handle.get(), request.remote_qp.get());
         let ip = |address: Address| Some(address.get()?.ip().to_canonical());
-        let (local, remote) = (ip(request.local), ip(request.remote));
-        self.iwarp
-            .pair(&mut self.core, qps, local, remote)
-            .map(done)
+        let ips = (ip(request.local), ip(request.remote));
+        self.iwarp.pair(&mut self.core, id, peer, ips)
     }
 
-    pub(super) fn accept(&mut self, request: &CrAccept) -> Result<CrAcceptReply, Status> {
+    pub(super) fn accept(&mut self, request: &CrAccept) -> Result<CrAcceptReply> {
         let (handle, id) = (request.ep_handle.get(), request.qp_handle.get());
         let data = private(&request.private_data)?;
         let wanted = match extension(&request.header, &request.extension) {
             Some(given) => depths(given.ird.get(), given.ord.get())?,
-            None => self
-                .core
-                .qps
-                .get(id)
-                .map(|qp| qp.depths)
-                .unwrap_or_default(),
+            None => self.core.qp(id).map(|qp| qp.depths).unwrap_or_default(),
         };
-        let agreed = self
-            .iwarp
-            .accept(&mut self.core, (handle, id), wanted, data)?;
+        let agreed = (self.iwarp).accept(&mut self.core, handle, id, wanted, data)?;
         let Connection { ird, ord, .. } = describe(None, agreed);
         Ok(CrAcceptReply {
             header: Header::default(),
@@ -76,27 +70,20 @@ impl Rnic {
         })
     }
 
-    pub(super) fn reject(&mut self, request: &CrReject) -> Result<Header, Status> {
+    pub(super) fn reject(&mut self, request: &CrReject) -> Result {
         let (handle, data) = (request.ep_handle.get(), private(&request.private_data)?);
-        (self
-            .iwarp
-            .reject(&mut self.core, handle, Status::CONN_REJECTED, data))
-        .map(done)
+        (self.iwarp).reject(&mut self.core, handle, Status::CONN_REJECTED, data)
     }
 
     pub(super) fn listen_create(
         &mut self,
         request: &EpListenCreate,
-    ) -> Result<EpListenCreateReply, Status> {
+    ) -> Result<EpListenCreateReply> {
         let local = (request.local).or_ipv4(request.local_addr, request.local_port);
         let handle = self.iwarp.endpoints.create(request.user_context.get())?;
         let listening = (self.set_option(handle, EpOption::TOS, request.tos))
             .and_then(|()| self.set_option(handle, EpOption::V6_ONLY, request.v6_only))
-            .and_then(|()| {
-                self.iwarp
-                    .endpoints
-                    .bind(&self.iwarp.addresses, handle, local)
-            })
+            .and_then(|()| self.iwarp.bind(handle, local))
             .and_then(|()| self.iwarp.listen(handle, request.backlog.get()));
         if let Err(status) = listening {
             return self.iwarp.destroy_endpoint(handle).and(Err(status));
@@ -108,19 +95,12 @@ impl Rnic {
         })
     }
 
-    pub(super) fn listen_destroy(&mut self, request: &EpListenDestroy) -> Result<Header, Status> {
-        self.iwarp
-            .destroy_endpoint(request.ep_handle.get())
-            .map(done)
+    pub(super) fn listen_destroy(&mut self, request: &EpListenDestroy) -> Result {
+        self.iwarp.destroy_endpoint(request.ep_handle.get())
     }
 
     /// An option can be set only until it has taken effect.
-    pub(super) fn set_option(
-        &mut self,
-        handle: u32,
-        option: EpOption,
-        value: Be32,
-    ) -> Result<(), Status> {
+    pub(super) fn set_option(&mut self, handle: u32, option: EpOption, value: Be32) -> Result {
         let endpoint = self.iwarp.endpoints.get(handle)?;
         match (option, endpoint.phase) {
             (EpOption::TOS, Phase::Unbound | Phase::Bound) => endpoint.place.tos = tos(value)?,

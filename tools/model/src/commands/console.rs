@@ -3,7 +3,7 @@
 //! CONSOLE: debug commands that answer in text.
 
 use super::{Rnic, Stage};
-use crate::{memory::Kind, transport::iwarp::Entry};
+use crate::{memory::Kind, transport::iwarp::Entry, Result};
 use rnic_wr::{
     cmd::{Console, ConsoleReply, Counter},
     codes::{ConsoleFlags, QpState, RnicFlags},
@@ -30,7 +30,7 @@ impl Write for Text {
 }
 
 impl Rnic {
-    pub(super) fn console(&self, request: &Console) -> Result<ConsoleReply, Status> {
+    pub(super) fn console(&self, request: &Console) -> Result<ConsoleReply> {
         let mut text = Text {
             bytes: Vec::new(),
             limit: MAX_TEXT.min(request.reply_buf_len.get() as usize),
@@ -71,10 +71,10 @@ impl Rnic {
             writeln!(out, "route {route}")?;
         }
         for (handle, context) in self.core.queues.contexts.table.iter() {
-            let (users, broken) = (context.users, context.broken);
+            let (users, broken) = (context.users.count(), context.broken);
             writeln!(out, "context {handle} queues {users} broken {broken}")?;
         }
-        for (handle, entry) in self.iwarp.endpoints.table.iter() {
+        for (handle, entry) in &self.iwarp.endpoints.table.objects {
             match entry {
                 Entry::Endpoint(own) => {
                     writeln!(out, "endpoint {handle} {:?} {}", own.phase, own.place.local)?;
@@ -88,9 +88,9 @@ impl Rnic {
         self.dump_qps(out)?;
         self.dump_queues(out)?;
         for (pd, users) in &self.core.memory.keys.pds {
-            writeln!(out, "pd {pd} objects {users}")?;
+            writeln!(out, "pd {pd} objects {}", users.count())?;
         }
-        for key in self.core.memory.keys.table.values() {
+        for key in self.core.memory.keys.table.objects.values() {
             let kind = match key.kind {
                 _ if key.is_ring() => "ring",
                 Kind::Region { .. } => "region",
@@ -110,18 +110,12 @@ impl Rnic {
         let unconnected = Default::default();
         for (handle, qp) in self.core.qps.iter() {
             let connection = self.iwarp.connections.get(handle).unwrap_or(&unconnected);
-            write!(
-                out,
-                "qp {handle} {:?} link {:?} pd {} ird {} ord {} sends {} receives {} wait {}",
-                QpState::from(qp.state),
-                connection.link,
-                qp.owner.pd,
-                qp.depths.ird,
-                qp.depths.ord,
-                qp.sq.consumer.index(),
-                qp.rq.consumer.index(),
-                qp.waiting.map_or("No", |_| "Waiting"),
-            )?;
+            let (state, link, pd) = (QpState::from(qp.state), connection.link, qp.owner.pd);
+            write!(out, "qp {handle} {state:?} link {link:?} pd {pd}")?;
+            write!(out, " ird {} ord {}", qp.depths.ird, qp.depths.ord)?;
+            let (sends, receives) = (qp.sq.consumer.index(), qp.rq.consumer.index());
+            let wait = qp.waiting.map_or("No", |_| "Waiting");
+            write!(out, " sends {sends} receives {receives} wait {wait}")?;
             if let Some(ends) = connection.ends {
                 write!(out, " local {} remote {}", ends.local, ends.remote)?;
             }
@@ -139,15 +133,18 @@ impl Rnic {
             writeln!(
                 out,
                 "cq {handle} {:?} depth {depth} vector {} queues {} entries {entries}",
-                cq.condition, cq.vector, cq.users
+                cq.condition,
+                cq.vector,
+                cq.users.count()
             )?;
         }
-        for (handle, srq) in self.core.queues.srqs.table.iter() {
+        for (handle, srq) in self.core.queues.srqs.iter() {
             let (depth, taken) = (srq.queue.shape.ring.depth(), srq.queue.consumer.index());
             writeln!(
                 out,
                 "srq {handle} depth {depth} limit {} qps {} receives {taken}",
-                srq.queue.limit, srq.users
+                srq.queue.limit,
+                srq.users.count()
             )?;
         }
         Ok(())

@@ -2,16 +2,17 @@
 
 //! The verbs about bare endpoints. They are c2wr's, but the driver has no use for them.
 
-use super::{connections::private, done, Rnic};
+use super::{connections::private, Rnic};
+use crate::Result;
 use rnic_wr::{address::Address, cmd::*, codes::EpOption, status::Status, Header};
 use std::net::SocketAddr;
 
-fn required(address: &Address) -> Result<SocketAddr, Status> {
+fn required(address: &Address) -> Result<SocketAddr> {
     address.get().ok_or(Status::INVALID_ADDRESS)
 }
 
 impl Rnic {
-    pub(super) fn ep_create(&mut self, request: &EpCreate) -> Result<EpCreateReply, Status> {
+    pub(super) fn ep_create(&mut self, request: &EpCreate) -> Result<EpCreateReply> {
         let handle = self.iwarp.endpoints.create(request.user_context.get())?;
         Ok(EpCreateReply {
             header: Header::default(),
@@ -19,7 +20,7 @@ impl Rnic {
         })
     }
 
-    pub(super) fn ep_get_option(&mut self, request: &EpGetOpt) -> Result<EpGetOptReply, Status> {
+    pub(super) fn ep_get_option(&mut self, request: &EpGetOpt) -> Result<EpGetOptReply> {
         let place = self.iwarp.endpoints.get(request.ep_handle.get())?.place;
         let value: u32 = match request.option {
             EpOption::TOS => place.tos.into(),
@@ -32,58 +33,38 @@ impl Rnic {
         })
     }
 
-    pub(super) fn ep_set_option(&mut self, request: &EpSetOpt) -> Result<Header, Status> {
+    pub(super) fn ep_set_option(&mut self, request: &EpSetOpt) -> Result {
         self.set_option(request.ep_handle.get(), request.option, request.value)
-            .map(done)
     }
 
-    pub(super) fn ep_destroy(&mut self, request: &EpDestroy) -> Result<Header, Status> {
-        self.iwarp
-            .destroy_endpoint(request.ep_handle.get())
-            .map(done)
+    pub(super) fn ep_destroy(&mut self, request: &EpDestroy) -> Result {
+        self.iwarp.destroy_endpoint(request.ep_handle.get())
     }
 
-    pub(super) fn ep_bind(&mut self, request: &EpBind) -> Result<Header, Status> {
+    pub(super) fn ep_bind(&mut self, request: &EpBind) -> Result {
         let (handle, local) = (request.ep_handle.get(), required(&request.local)?);
-        (self
-            .iwarp
-            .endpoints
-            .bind(&self.iwarp.addresses, handle, local))
-        .map(done)
+        self.iwarp.bind(handle, local)
     }
 
-    pub(super) fn ep_listen(&mut self, request: &EpListen) -> Result<Header, Status> {
-        self.iwarp
-            .listen(request.ep_handle.get(), request.backlog.get())
-            .map(done)
+    pub(super) fn ep_listen(&mut self, request: &EpListen) -> Result {
+        (self.iwarp).listen(request.ep_handle.get(), request.backlog.get())
     }
 
-    pub(super) fn ep_connect(&mut self, request: &EpConnect) -> Result<Header, Status> {
+    pub(super) fn ep_connect(&mut self, request: &EpConnect) -> Result {
         let handles = (request.ep_handle.get(), request.qp_handle.get());
         let (remote, data) = (required(&request.remote)?, private(&request.private_data)?);
-        (self
-            .iwarp
-            .connect_from(&mut self.core, handles, remote, data))
-        .map(done)
+        (self.iwarp).connect_from(&mut self.core, handles, remote, data)
     }
 
-    pub(super) fn ep_shutdown(&mut self, request: &EpShutdown) -> Result<Header, Status> {
-        self.iwarp
-            .shutdown(&mut self.core, request.ep_handle.get())
-            .map(done)
+    pub(super) fn ep_shutdown(&mut self, request: &EpShutdown) -> Result {
+        self.iwarp.shutdown(&mut self.core, request.ep_handle.get())
     }
 
     /// It also takes the handle of an undecided request.
-    pub(super) fn ep_query(&mut self, request: &EpQuery) -> Result<EpQueryReply, Status> {
+    pub(super) fn ep_query(&mut self, request: &EpQuery) -> Result<EpQueryReply> {
         let (iwarp, handle) = (&mut self.iwarp, request.ep_handle.get());
-        let undecided = iwarp
-            .endpoints
-            .request(handle)
-            .map(|request| request.ends)
-            .ok();
-        let connected = iwarp
-            .qp_of(handle)
-            .and_then(|id| iwarp.connections.of(id).ends);
+        let undecided = iwarp.endpoints.request(handle).map(|own| own.ends).ok();
+        let connected = (iwarp.qp_of(handle)).and_then(|id| iwarp.connections.of(id).ends);
         let (local, remote): (Address, Address) = match undecided.or(connected) {
             Some(ends) => (ends.local.into(), ends.remote.into()),
             None => match iwarp.endpoints.get(handle)?.place.local {

@@ -8,7 +8,7 @@ mod legacy;
 mod qps;
 mod rnic;
 
-use crate::{core::Core, service::Service, transport::iwarp::Iwarp};
+use crate::{core::Core, service::Service, transport::iwarp::Iwarp, Result};
 use rnic::RNIC_HANDLE;
 use rnic_wr::{
     cmd::*,
@@ -17,7 +17,7 @@ use rnic_wr::{
     status::Status,
     Header, Plain,
 };
-use zerocopy::IntoBytes as _;
+use zerocopy::{Immutable, IntoBytes};
 
 /// The contents of a slot of the request ring, and of the reply ring.
 pub type Request = [u8; REQUESTS.slot_size()];
@@ -58,13 +58,17 @@ fn decode<T: Plain>(bytes: &[u8]) -> T {
     T::read_from_prefix(bytes).map_or_else(|_| T::new_zeroed(), |(value, _)| value)
 }
 
+/// What serves as a reply of type `R`. A verb that has only a header to return may return nothing.
+trait Answer<R>: IntoBytes + Immutable {}
+impl<R: Plain> Answer<R> for R {}
+impl Answer<Header> for () {}
+
 /// Gives a request to `serve` in its own layout, and stores the reply.
-fn call<C: Command>(
+fn call<C: Command, A: Answer<C::Reply>>(
     (request, reply): (&Request, &mut Reply),
-    serve: impl FnOnce(&C) -> Result<C::Reply, Status>,
-) -> Result<(), Status> {
-    let answer = serve(&decode(request))?;
-    reply[..size_of::<C::Reply>()].copy_from_slice(answer.as_bytes());
+    serve: impl FnOnce(&C) -> Result<A>,
+) -> Result {
+    reply[..size_of::<A>()].copy_from_slice(serve(&decode(request))?.as_bytes());
     Ok(())
 }
 
@@ -95,7 +99,7 @@ impl Rnic {
         matches!(self.stage, Stage::Open(modes) if modes.contains(mode))
     }
 
-    fn serve(&mut self, verb: Verb, slots: (&Request, &mut Reply)) -> Result<(), Status> {
+    fn serve(&mut self, verb: Verb, slots: (&Request, &mut Reply)) -> Result {
         let open = matches!(self.stage, Stage::Open(_));
         // Each of these verbs names the open RNIC. The request is the last argument.
         macro_rules! table {
@@ -127,8 +131,8 @@ impl Rnic {
                 RnicGetConfig => rnic.get_config(),
                 RnicClose => rnic.close(),
                 RnicStats => rnic.stats(),
-                ContextCreate => rnic.core.queues.contexts.create(&mut rnic.core.memory),
-                ContextDestroy => rnic.core.queues.contexts.destroy(&mut rnic.core.memory),
+                ContextCreate => rnic.core.queues.contexts.create(&rnic.core.memory),
+                ContextDestroy => rnic.core.queues.contexts.destroy(),
 
                 PdAlloc => rnic.core.memory.keys.pd_alloc(),
                 PdDealloc => rnic.core.memory.keys.pd_dealloc(),
@@ -142,16 +146,14 @@ impl Rnic {
                 MwAlloc => rnic.core.memory.keys.window_alloc(),
                 MwQuery => rnic.core.memory.keys.window_query(),
 
-                CqCreate => rnic.core.queues.cqs.create(&mut rnic.core.memory),
-                CqQuery => rnic.core.queues.cqs.query(&rnic.core.memory),
-                CqModify => rnic.core.queues.cqs.modify(&mut rnic.core.memory),
-                CqDestroy => rnic.core.queues.cqs.destroy(
-                    &mut rnic.core.memory, &mut rnic.core.schedule
-                ),
+                CqCreate => rnic.core.queues.cqs.create(&rnic.core.memory),
+                CqQuery => rnic.core.queues.cqs.query(&rnic.core.memory.dma),
+                CqModify => rnic.core.queues.cqs.modify(&rnic.core.memory),
+                CqDestroy => rnic.core.queues.cqs.destroy(&mut rnic.core.schedule),
                 SrqCreate => rnic.srq_create(),
-                SrqQuery => rnic.core.queues.srqs.query(&rnic.core.memory),
-                SrqModify => rnic.core.queues.srqs.modify(&mut rnic.core.memory),
-                SrqDestroy => rnic.srq_destroy(),
+                SrqQuery => rnic.core.queues.srqs.query(&rnic.core.memory.dma),
+                SrqModify => rnic.core.queues.srqs.modify(&rnic.core.memory),
+                SrqDestroy => rnic.core.queues.srqs.destroy(),
                 QpCreate => rnic.qp_create(),
                 QpQuery => rnic.qp_query(),
                 QpModify => rnic.qp_modify(),
@@ -181,9 +183,4 @@ impl Rnic {
             },
         }
     }
-}
-
-/// The reply to a verb that has nothing more to say.
-fn done((): ()) -> Header {
-    Header::default()
 }

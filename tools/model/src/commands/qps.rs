@@ -1,16 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The verbs that create, query, modify and destroy QPs, and those that tie SRQs to contexts.
+//! The verbs that create, query, modify and destroy QPs, and the one that creates SRQs.
 
 use super::Rnic;
 use crate::{
-    core::Core,
     memory::Owner,
-    qp::{Change, Qp, QpView, Retries, State},
+    qp::{Change, Qp, Retries, State},
     queues::{changed, place, ReceiveQueue, SendQueue},
-    table::QpId,
     timing::Backoff,
     transport::iwarp::{describe, Connection},
+    Result,
 };
 use rnic_transport::Depths;
 use rnic_wr::{
@@ -31,19 +30,14 @@ const RIGHTS: QpFlags = QpFlags::RDMA_READ
     .union(QpFlags::RDMA_READ_RESPONSE)
     .union(QpFlags::ATOMIC);
 
-pub fn depths(ird: u32, ord: u32) -> Result<Depths, Status> {
-    let check = |depth, status| {
-        (depth <= MAX_READ_DEPTH)
-            .then_some(depth as u16)
-            .ok_or(status)
-    };
-    Ok(Depths {
-        ird: check(ird, Status::INVALID_IRD)?,
-        ord: check(ord, Status::INVALID_ORD)?,
-    })
+pub fn depths(ird: u32, ord: u32) -> Result<Depths> {
+    let fits = |depth| (depth <= MAX_READ_DEPTH).then_some(depth as u16);
+    let ird = fits(ird).ok_or(Status::INVALID_IRD)?;
+    let ord = fits(ord).ok_or(Status::INVALID_ORD)?;
+    Ok(Depths { ird, ord })
 }
 
-fn modified_retries(old: Retries, request: &QpModify) -> Result<Retries, Status> {
+fn modified_retries(old: Retries, request: &QpModify) -> Result<Retries> {
     let field = |new: Be32, old, most| {
         Some(changed(new).unwrap_or(old))
             .filter(|value| *value <= most)
@@ -58,7 +52,7 @@ fn modified_retries(old: Retries, request: &QpModify) -> Result<Retries, Status>
 }
 
 impl Rnic {
-    pub(super) fn qp_create(&mut self, request: &QpCreate) -> Result<QpCreateReply, Status> {
+    pub(super) fn qp_create(&mut self, request: &QpCreate) -> Result<QpCreateReply> {
         let sges = request.send_sgl_depth.get();
         let send = QueueShape::send(request.sq_depth.get(), sges, request.max_inline.get())?;
         let receive = QueueShape::receive(request.rq_depth.get(), request.recv_sgl_depth.get())?;
@@ -68,7 +62,7 @@ impl Rnic {
         }
         let depths = depths(request.ird.get(), request.ord.get())?;
         let context = request.context_handle.get();
-        self.core.queues.contexts.named(context)?;
+        let context_use = self.core.queues.contexts.table.get(context)?.users.clone();
         let privileged = request.flags.contains(QpFlags::ZERO_STAG);
         if !(RIGHTS | QpFlags::ZERO_STAG).contains(request.flags) {
             return Err(Status::INVALID_MODIFIER);
@@ -76,29 +70,19 @@ impl Rnic {
         if privileged && !(context == KERNEL_CONTEXT && self.has_mode(RnicFlags::PRIV_MODE)) {
             return Err(Status::INSUFFICIENT_PRIVILEGES);
         }
-        let Core {
-            memory,
-            queues,
-            qps,
-            schedule,
-            ..
-        } = &mut self.core;
-        let pd = memory.keys.check_pd(request.pd_id.get())?;
+        let (core, pd) = (&mut self.core, request.pd_id.get());
+        let pd_use = core.memory.keys.use_pd(pd)?;
         let cqs = [request.sq_cq_handle.get(), request.rq_cq_handle.get()];
-        cqs.iter()
-            .try_for_each(|cq| queues.cqs.named(*cq).map(drop))?;
+        let mut use_cq = |cq| core.queues.cqs.table.get(cq).map(|cq| cq.users.clone());
+        let (send_use, receive_use) = (use_cq(cqs[0])?, use_cq(cqs[1])?);
         let srq = Some(request.srq_handle.get()).filter(|srq| *srq != 0);
-        if srq.is_some_and(|srq| {
-            !queues
-                .srqs
-                .named(srq)
-                .is_ok_and(|srq| srq.context == context)
-        }) {
-            return Err(Status::INVALID_SRQ);
-        }
-        let rings = (memory.keys).ring(&memory.dma, request.ring_stag.get(), shape.bytes())?;
+        let srq_use = match srq.map(|srq| core.queues.srqs.get(srq)).transpose()? {
+            Some(srq) if srq.context != context => return Err(Status::INVALID_SRQ),
+            srq => srq.map(|srq| srq.users.clone()).unwrap_or_default(),
+        };
+        let rings = core.memory.ring(request.ring_stag, shape.bytes())?;
 
-        let id = qps.insert(|qp| {
+        let id = core.qps.insert(|qp| {
             Box::new(Qp {
                 owner: Owner { pd, qp, privileged },
                 context,
@@ -109,7 +93,7 @@ impl Rnic {
                 flags: request.flags,
                 depths,
                 retries: Retries::default(),
-                rings: rings.clone(),
+                rings,
                 sq: SendQueue::new(shape.send),
                 rq: ReceiveQueue::new(shape.receive, request.srq_limit.get()),
                 srq,
@@ -118,14 +102,14 @@ impl Rnic {
                 held: None,
                 waiting: None,
                 owes_last_wqe: false,
-                last_work: schedule.now,
+                last_work: core.schedule.now,
                 backoff: Backoff::default(),
+                _uses: [pd_use, context_use, send_use, receive_use, srq_use],
             })
         })?;
-        memory.keys.hold_ring(&rings);
-        memory.keys.hold_pd(pd);
+
         self.core.qp(id)?.change(Change::Reset)?;
-        self.count_as_user(id, 1)?;
+
         Ok(QpCreateReply {
             header: Header::default(),
             sq_depth: send.ring.depth().into(),
@@ -141,20 +125,7 @@ impl Rnic {
         })
     }
 
-    /// Counts a QP among the users of its context, CQs and SRQ, or no longer.
-    fn count_as_user(&mut self, id: QpId, change: i32) -> Result<(), Status> {
-        let QpView { qp, queues, .. } = self.core.qp(id)?;
-        let count = |users: &mut u32| *users = users.saturating_add_signed(change);
-        count(&mut queues.contexts.named(qp.context)?.users);
-        count(&mut queues.cqs.named(qp.send_cq)?.users);
-        count(&mut queues.cqs.named(qp.receive_cq)?.users);
-        if let Some(srq) = qp.srq {
-            count(&mut queues.srqs.named(srq)?.users);
-        }
-        Ok(())
-    }
-
-    pub(super) fn qp_query(&mut self, request: &QpQuery) -> Result<QpQueryReply, Status> {
+    pub(super) fn qp_query(&mut self, request: &QpQuery) -> Result<QpQueryReply> {
         let qp = self.core.qp(request.qp_handle.get())?;
         let Connection { ends, ending, .. } = self.iwarp.connections.of(qp.id());
         let connection = describe(*ends, qp.depths);
@@ -180,16 +151,14 @@ impl Rnic {
             extension: connection,
             ..QpQueryReply::default()
         };
-        let message = ending
-            .as_ref()
-            .map_or(&[][..], |own| own.message.as_bytes());
+        let message = (ending.as_ref()).map_or(&[][..], |own| own.message.as_bytes());
         reply.data[..message.len()].copy_from_slice(message);
         reply.terminate_msg_length.set(message.len() as u32);
         reply.header.flags = HeaderFlags::EXTENDED;
         Ok(reply)
     }
 
-    pub(super) fn qp_modify(&mut self, request: &QpModify) -> Result<QpModifyReply, Status> {
+    pub(super) fn qp_modify(&mut self, request: &QpModify) -> Result<QpModifyReply> {
         let id = request.qp_handle.get();
         let [fixed_ird, fixed_ord] =
             [RnicFlags::IRD_STATIC, RnicFlags::ORD_STATIC].map(|mode| self.has_mode(mode));
@@ -239,30 +208,21 @@ impl Rnic {
         })
     }
 
-    pub(super) fn qp_destroy(&mut self, request: &QpDestroy) -> Result<Header, Status> {
+    pub(super) fn qp_destroy(&mut self, request: &QpDestroy) -> Result {
         let id = request.qp_handle.get();
         self.iwarp.release(&mut self.core, id)?;
         let mut qp = self.core.qp(id)?;
         qp.discard();
         qp.schedule.forget(id);
         qp.memory.keys.unbind_all(id);
-        qp.memory.keys.release_ring(&qp.qp.rings);
-        qp.memory.keys.release_pd(qp.qp.owner.pd);
-        self.count_as_user(id, -1)?;
-        self.core.qps.remove(id);
-        Ok(Header::default())
+        self.core.qps.remove(id).map(drop)
     }
 
-    pub(super) fn srq_create(&mut self, request: &SrqCreate) -> Result<SrqCreateReply, Status> {
+    pub(super) fn srq_create(&mut self, request: &SrqCreate) -> Result<SrqCreateReply> {
         if !self.has_mode(RnicFlags::SRQ_SUPPORTED) {
             return Err(Status::INVALID_MODE);
         }
-        let Core { memory, queues, .. } = &mut self.core;
-        queues.srqs.create(memory, &mut queues.contexts, request)
-    }
-
-    pub(super) fn srq_destroy(&mut self, request: &SrqDestroy) -> Result<Header, Status> {
-        let Core { memory, queues, .. } = &mut self.core;
-        queues.srqs.destroy(memory, &mut queues.contexts, request)
+        let queues = &mut self.core.queues;
+        (queues.srqs).create(&self.core.memory, &mut queues.contexts, request)
     }
 }

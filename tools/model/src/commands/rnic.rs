@@ -2,8 +2,8 @@
 
 //! The verbs about the adapter as a whole.
 
-use super::{done, Rnic, Stage};
-use crate::transport::Transport as _;
+use super::{Rnic, Stage};
+use crate::{transport::Transport as _, Result};
 use ipnet::IpNet;
 use rnic_wr::{
     cmd::*,
@@ -24,7 +24,7 @@ fn modes() -> RnicFlags {
     named.fold(RnicFlags::NONE, |all, (mode, _)| all | *mode)
 }
 
-fn prefix(request: &RnicSetConfig) -> Result<IpNet, Status> {
+fn prefix(request: &RnicSetConfig) -> Result<IpNet> {
     let prefix = match request.extension.address.get() {
         Some(address) => {
             let length = u8::try_from(request.extension.length.get());
@@ -36,7 +36,7 @@ fn prefix(request: &RnicSetConfig) -> Result<IpNet, Status> {
 }
 
 impl Rnic {
-    pub(super) fn init(&mut self, request: &Init) -> Result<Header, Status> {
+    pub(super) fn init(&mut self, request: &Init) -> Result {
         if self.stage != Stage::Started {
             return Err(Status::IN_USE);
         }
@@ -48,15 +48,15 @@ impl Rnic {
         }
         self.core.queues.init(&self.core.memory.dma, request)?;
         self.stage = Stage::Initialised;
-        Ok(Header::default())
+        Ok(())
     }
 
-    pub(super) fn term(&mut self, _: &Term) -> Result<Header, Status> {
+    pub(super) fn term(&mut self, _: &Term) -> Result {
         self.stage = Stage::Terminated;
-        Ok(Header::default())
+        Ok(())
     }
 
-    pub(super) fn open(&mut self, request: &RnicOpen) -> Result<RnicOpenReply, Status> {
+    pub(super) fn open(&mut self, request: &RnicOpen) -> Result<RnicOpenReply> {
         if matches!(self.stage, Stage::Open(_)) {
             return Err(Status::IN_USE);
         }
@@ -75,7 +75,7 @@ impl Rnic {
         })
     }
 
-    pub(super) fn close(&mut self, _: &RnicClose) -> Result<Header, Status> {
+    pub(super) fn close(&mut self, _: &RnicClose) -> Result {
         // Connections that are still closing are no longer the host's concern.
         let mut objects = (0..Counter::CONNECTIONS.get()).map(Counter::new);
         if objects.any(|counter| self.counter(counter) > 0) || self.service.in_use() {
@@ -83,10 +83,10 @@ impl Rnic {
         }
         self.iwarp.reset();
         self.stage = Stage::Initialised;
-        Ok(Header::default())
+        Ok(())
     }
 
-    pub(super) fn query(&self, _: &RnicQuery) -> Result<RnicQueryReply, Status> {
+    pub(super) fn query(&self, _: &RnicQuery) -> Result<RnicQueryReply> {
         let number = |text: &str| text.parse().unwrap_or(0).into();
         let name = concat!(env!("CARGO_PKG_NAME"), " ", env!("CARGO_PKG_VERSION"));
         let mut build = [0; 64];
@@ -126,9 +126,9 @@ impl Rnic {
         })
     }
 
-    pub(super) fn set_config(&mut self, request: &RnicSetConfig) -> Result<Header, Status> {
+    pub(super) fn set_config(&mut self, request: &RnicSetConfig) -> Result {
         let Self { core, iwarp, .. } = self;
-        let outcome = match request.option {
+        match request.option {
             SetOption::ADD_ADDR => iwarp.add_address(core, prefix(request)?),
             SetOption::DEL_ADDR => iwarp.del_address(core, prefix(request)?.addr()),
             SetOption::ADD_ROUTE => iwarp.addresses.add_route(prefix(request)?),
@@ -138,12 +138,11 @@ impl Rnic {
                 iwarp.update_link(core)
             }
             _ => Err(Status::INVALID_MODIFIER),
-        };
-        outcome.map(done)
+        }
     }
 
     /// Acts on a change of the adapter's own link, which is an injected fault.
-    pub fn report_own_link(&mut self) -> Result<(), Status> {
+    pub fn report_own_link(&mut self) -> Result {
         self.iwarp.update_link(&mut self.core)?;
         if matches!(self.stage, Stage::Open(_)) {
             let id =
@@ -153,7 +152,7 @@ impl Rnic {
         Ok(())
     }
 
-    pub(super) fn get_config(&self, request: &RnicGetConfig) -> Result<RnicGetConfigReply, Status> {
+    pub(super) fn get_config(&self, request: &RnicGetConfig) -> Result<RnicGetConfigReply> {
         let list = match request.option {
             GetOption::ADDRS => &self.iwarp.addresses.own,
             GetOption::ROUTES => &self.iwarp.addresses.routes,
@@ -176,7 +175,7 @@ impl Rnic {
     }
 
     /// Writes all of `bytes` to host memory, or none.
-    pub(super) fn write_buffer(&self, address: Be64, bytes: &[u8]) -> Result<(), Status> {
+    pub(super) fn write_buffer(&self, address: Be64, bytes: &[u8]) -> Result {
         let (dma, address) = (&self.core.memory.dma, address.get());
         dma.check(address, bytes.len())
             .and_then(|()| dma.write(address, bytes))
@@ -190,8 +189,8 @@ impl Rnic {
             Counter::PDS => core.memory.keys.pds.len(),
             Counter::CQS => core.queues.cqs.table.len(),
             Counter::QPS => core.qps.len(),
-            Counter::SRQS => core.queues.srqs.table.len(),
-            Counter::STAGS => core.memory.keys.table.values().len(),
+            Counter::SRQS => core.queues.srqs.len(),
+            Counter::STAGS => core.memory.keys.table.objects.len(),
             Counter::ENDPOINTS => iwarp.endpoints.len(),
             Counter::CONNECTIONS => iwarp.loopback.connections() + iwarp.tcp.connections(),
             _ => return core.counters.get(counter),
@@ -199,7 +198,7 @@ impl Rnic {
         objects as u64
     }
 
-    pub(super) fn stats(&self, _: &RnicStats) -> Result<RnicStatsReply, Status> {
+    pub(super) fn stats(&self, _: &RnicStats) -> Result<RnicStatsReply> {
         let mut reply = RnicStatsReply::default();
         for (counter, _) in Counter::NAMED {
             reply.counters[usize::from(counter.get())].set(self.counter(*counter));

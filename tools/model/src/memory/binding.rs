@@ -7,25 +7,20 @@ use super::{
     regions::{base, exceeds, region_flags},
     Dma,
 };
-use crate::table::QpId;
+use crate::{QpId, Result};
 use rnic_wr::{codes::MemFlags, limits::PAGE_SIZES, status::Status, work::SendRequest};
 use std::sync::Arc;
 use zerocopy::IntoBytes as _;
 
 impl Keys {
-    fn owned(&mut self, owner: Owner, stag: u32) -> Result<&mut Key, Status> {
+    fn owned(&mut self, owner: Owner, stag: u32) -> Result<&mut Key> {
         let key = self.table.get_mut(stag >> 8).filter(|key| !key.is_ring());
         let key = key.ok_or(Status::INVALID_STAG)?;
         let own = key.pd == owner.pd;
         own.then_some(key).ok_or(Status::INVALID_PD_ID)
     }
 
-    pub fn fast_register(
-        &mut self,
-        dma: &Dma,
-        owner: Owner,
-        request: &SendRequest,
-    ) -> Result<(), Status> {
+    pub fn fast_register(&mut self, dma: &Dma, owner: Owner, request: &SendRequest) -> Result {
         if !owner.privileged {
             return Err(Status::QP_NOT_PRIVILEGED);
         }
@@ -72,7 +67,7 @@ impl Keys {
     }
 
     /// Binding a type 1 window to no bytes unbinds it.
-    pub fn bind(&mut self, owner: Owner, request: &SendRequest) -> Result<(), Status> {
+    pub fn bind(&mut self, owner: Owner, request: &SendRequest) -> Result {
         let (stag, flags, length) = (request.stag.get(), request.access, request.operand.get());
         let type_2 = flags.contains(MemFlags::WINDOW_TYPE_2);
         let window = self.owned(owner, stag)?;
@@ -108,7 +103,7 @@ impl Keys {
             .locate(request.address.get(), length)
             .map_err(status_of)?;
         let base = base(flags, request.address.get(), length)?;
-        region.users += 1;
+        region.windows += 1;
 
         self.unbind(stag >> 8);
         if type_2 {
@@ -139,7 +134,7 @@ impl Keys {
             self.tied.remove(&(qp, index));
         }
         if let Some(region) = self.table.get_mut(region >> 8) {
-            region.users -= 1;
+            region.windows -= 1;
         }
     }
 
@@ -151,7 +146,7 @@ impl Keys {
     }
 
     /// Invalidates a key, for the QP itself or for its peer. One that is invalid already stays so.
-    pub fn invalidate(&mut self, owner: Owner, stag: u32, by_peer: bool) -> Result<(), Status> {
+    pub fn invalidate(&mut self, owner: Owner, stag: u32, by_peer: bool) -> Result {
         let key = self.owned(owner, stag)?;
         let allowed = match key.kind {
             Kind::Fast { remote } => remote || !by_peer,
@@ -167,7 +162,7 @@ impl Keys {
         if key.valid && key.stag != stag {
             return Err(Status::INVALID_STAG);
         }
-        if key.users > 0 {
+        if key.is_in_use() {
             return Err(Status::STAG_IN_USE);
         }
         key.valid = false;

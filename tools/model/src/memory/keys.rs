@@ -2,14 +2,14 @@
 
 //! PDs and keys, and the one check that every access to a region or window passes.
 
-use super::{
-    pages::{Pages, RingMemory},
-    stags::Stags,
-    Dma, SpanList, Unmapped,
+use super::{pages::Pages, Dma, SpanList, Unmapped};
+use crate::{
+    table::{SparseTable, Users},
+    QpId, Result,
 };
-use crate::table::QpId;
 use rnic_transport::Denial;
 use rnic_wr::{codes::MemFlags, limits::MAX_PAGES, status::Status, work::Sge};
+use smart_default::SmartDefault;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -51,9 +51,10 @@ pub struct Owner {
     pub privileged: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, SmartDefault, PartialEq, Eq)]
 pub enum Kind {
     /// Registered by verbs. `loading` is whether NSMR_PBL may go on.
+    #[default]
     Region { loading: bool },
     /// Registered by work requests. `remote` is whether they may give remote rights.
     Fast { remote: bool },
@@ -62,12 +63,13 @@ pub enum Kind {
 }
 
 /// A region or a window.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Key {
     pub stag: u32,
     pub kind: Kind,
     pub valid: bool,
     pub pd: u32,
+    pub _pd_use: Users,
     /// Rights, REMOTE, VA_BASED, RING and WINDOW_TYPE_2.
     pub flags: MemFlags,
     /// The address of its first byte.
@@ -78,25 +80,14 @@ pub struct Key {
     pub offset: u64,
     /// The entries that its page list has, or may have.
     pub depth: u32,
-    /// The windows bound to it, or the queue that lies in it.
-    pub users: u32,
+    /// Those that are bound to it.
+    pub windows: u32,
 }
 
 impl Key {
-    pub fn new(kind: Kind, pd: u32, flags: MemFlags) -> Self {
-        Self {
-            stag: 0,
-            kind,
-            valid: false,
-            pd,
-            flags,
-            base: 0,
-            length: 0,
-            pages: Arc::default(),
-            offset: 0,
-            depth: 0,
-            users: 0,
-        }
+    /// Whether windows are bound to it, or a queue lies in it.
+    pub fn is_in_use(&self) -> bool {
+        self.windows > 0 || (self.is_ring() && Arc::strong_count(&self.pages) > 1)
     }
 
     pub fn is_window(&self) -> bool {
@@ -115,9 +106,8 @@ impl Key {
     /// The offset of a range from the first byte.
     #[inline]
     pub fn locate(&self, address: u64, length: u64) -> Result<u64, Denial> {
-        address
-            .checked_add(length.saturating_sub(1))
-            .ok_or(Denial::Wrap)?;
+        let last = address.checked_add(length.saturating_sub(1));
+        last.ok_or(Denial::Wrap)?;
         let offset = address.checked_sub(self.base).ok_or(Denial::Bounds)?;
         let room = self.length.checked_sub(offset).ok_or(Denial::Bounds)?;
         (length <= room).then_some(offset).ok_or(Denial::Bounds)
@@ -126,9 +116,9 @@ impl Key {
 
 #[derive(Default)]
 pub struct Keys {
-    pub table: Stags<Key>,
-    /// The number of objects in each PD.
-    pub pds: BTreeMap<u32, u32>,
+    /// By the upper 24 bits of the STag.
+    pub table: SparseTable<Key>,
+    pub pds: BTreeMap<u32, Users>,
     /// The type 2 windows that each QP has bound.
     pub tied: BTreeSet<(QpId, u32)>,
     pub regions: u32,
@@ -139,43 +129,8 @@ pub struct Keys {
 }
 
 impl Keys {
-    pub fn check_pd(&self, pd: u32) -> Result<u32, Status> {
-        let found = self.pds.contains_key(&pd);
-        found.then_some(pd).ok_or(Status::INVALID_PD)
-    }
-
-    pub fn hold_pd(&mut self, pd: u32) {
-        self.pds.entry(pd).and_modify(|users| *users += 1);
-    }
-
-    pub fn release_pd(&mut self, pd: u32) {
-        self.pds.entry(pd).and_modify(|users| *users -= 1);
-    }
-
-    /// The memory for a queue of `length` bytes. It is the caller's once it calls `hold_ring`.
-    pub fn ring(&self, dma: &Dma, stag: u32, length: usize) -> Result<RingMemory, Status> {
-        let key = self.table.get(stag >> 8);
-        let key = key.filter(|key| key.valid && key.is_ring());
-        let key = key.ok_or(Status::INVALID_STAG)?;
-        if key.users > 0 {
-            return Err(Status::STAG_IN_USE);
-        }
-        if key.length < length as u64 {
-            return Err(Status::INVALID_BUFFER_SIZE);
-        }
-        RingMemory::new(dma, key.pages.clone(), stag, length).map_err(|_| Status::INVALID_ADDRESS)
-    }
-
-    pub fn hold_ring(&mut self, memory: &RingMemory) {
-        if let Some(key) = self.table.get_mut(memory.stag >> 8) {
-            key.users = 1;
-        }
-    }
-
-    pub fn release_ring(&mut self, memory: &RingMemory) {
-        if let Some(key) = self.table.get_mut(memory.stag >> 8) {
-            key.users = 0;
-        }
+    pub fn use_pd(&self, pd: u32) -> Result<Users> {
+        self.pds.get(&pd).cloned().ok_or(Status::INVALID_PD)
     }
 
     /// The pages and offset of a range, if its key gives `owner` this `right` to it.
@@ -226,18 +181,11 @@ impl Keys {
     ) -> Result<Option<(&Pages, u64)>, Denial> {
         let (address, length) = (sge.address.get(), u64::from(sge.length.get()));
         if sge.stag == 0 && owner.privileged {
-            return address
-                .checked_add(length)
-                .and(Some(None))
-                .ok_or(Denial::Wrap);
+            let end = address.checked_add(length);
+            return end.and(Some(None)).ok_or(Denial::Wrap);
         }
-        let right = if write {
-            MemFlags::LOCAL_WRITE
-        } else {
-            MemFlags::LOCAL_READ
-        };
-        self.grant(owner, right, sge.stag.get(), (address, length))
-            .map(Some)
+        let right = [MemFlags::LOCAL_READ, MemFlags::LOCAL_WRITE][usize::from(write)];
+        (self.grant(owner, right, sge.stag.get(), (address, length))).map(Some)
     }
 
     /// Appends `length` bytes of a work request's list, from `offset` on, to `list`.

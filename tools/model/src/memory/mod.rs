@@ -8,12 +8,14 @@ mod keys;
 mod pages;
 mod regions;
 mod spans;
-mod stags;
 
 pub use dma::{Dma, Unmapped};
 pub use keys::{status_of, Keys, Kind, Owner, MOST_BYTES};
 pub use pages::{RingMemory, View};
 pub use spans::{SpanList, Spans};
+
+use crate::Result;
+use rnic_wr::{status::Status, Be32};
 
 #[derive(Default)]
 pub struct Memory {
@@ -23,4 +25,17 @@ pub struct Memory {
     /// names.
     pub local: SpanList,
     pub remote: SpanList,
+}
+
+impl Memory {
+    /// The memory for a queue of `length` bytes, which is the caller's for as long as it keeps it.
+    pub fn ring(&self, stag: Be32, length: usize) -> Result<RingMemory> {
+        let key = self.keys.table.get(stag.get() >> 8);
+        match key.filter(|key| key.valid && key.is_ring()) {
+            None => Err(Status::INVALID_STAG),
+            Some(key) if key.is_in_use() => Err(Status::STAG_IN_USE),
+            Some(key) if key.length < length as u64 => Err(Status::INVALID_BUFFER_SIZE),
+            Some(key) => RingMemory::new(&self.dma, key.pages.clone(), length),
+        }
+    }
 }

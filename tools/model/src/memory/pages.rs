@@ -3,9 +3,11 @@
 //! Page lists, and the rings that lie in them.
 
 use super::{Dma, SpanList, Unmapped};
+use crate::Result;
 use rnic_wr::{
     limits::PAGE_SIZE,
     ring::{Memory, Ring},
+    status::Status,
 };
 use std::sync::{
     atomic::{fence, Ordering},
@@ -74,40 +76,30 @@ impl Pages {
 }
 
 /// Where a ring lies.
-#[derive(Clone, Debug)]
-pub struct RingMemory {
-    pub pages: Arc<Pages>,
-    /// The RING region's key, or zero for memory given by its bus address.
-    pub stag: u32,
-}
+#[derive(Debug)]
+pub struct RingMemory(pub Arc<Pages>);
 
 impl RingMemory {
     /// The first `length` bytes of `pages`, if they are guest memory.
-    pub fn new(dma: &Dma, pages: Arc<Pages>, stag: u32, length: usize) -> Result<Self, Unmapped> {
-        pages.runs(0, length, |address, run| dma.check(address, run))?;
-        Ok(Self { pages, stag })
+    pub fn new(dma: &Dma, pages: Arc<Pages>, length: usize) -> Result<Self> {
+        let mapped = pages.runs(0, length, |address, run| dma.check(address, run));
+        mapped.and(Ok(Self(pages))).or(Err(Status::INVALID_ADDRESS))
     }
 
     /// Memory that starts on a page and is contiguous on the bus.
-    pub fn at(dma: &Dma, address: u64, ring: Ring) -> Result<Self, Unmapped> {
+    pub fn at(dma: &Dma, address: u64, ring: Ring) -> Result<Self> {
         let size = ring.end().next_power_of_two() as u64;
         if address % PAGE_SIZE as u64 != 0 || address.checked_add(size).is_none() {
-            return Err(Unmapped);
+            return Err(Status::INVALID_ADDRESS);
         }
-        let pages = Pages {
-            list: vec![address],
-            size,
-            first: 0,
-        };
-        Self::new(dma, Arc::new(pages), 0, ring.end())
+        let (list, first) = (vec![address], 0);
+        Self::new(dma, Arc::new(Pages { list, size, first }), ring.end())
     }
 
     #[inline]
     pub fn view<'a>(&'a self, dma: &'a Dma) -> View<'a> {
-        View {
-            dma,
-            pages: &self.pages,
-        }
+        let pages = &self.0;
+        View { dma, pages }
     }
 }
 
@@ -133,9 +125,7 @@ impl Memory for View<'_> {
 
     #[inline]
     fn store(&self, offset: usize, value: u32) {
-        let _ = self
-            .address(offset)
-            .and_then(|at| self.dma.store(at, value));
+        let _ = (self.address(offset)).and_then(|at| self.dma.store(at, value));
     }
 
     #[inline]
@@ -148,9 +138,7 @@ impl Memory for View<'_> {
 
     #[inline]
     fn write(&self, offset: usize, bytes: &[u8]) {
-        let _ = self
-            .address(offset)
-            .and_then(|at| self.dma.write(at, bytes));
+        let _ = (self.address(offset)).and_then(|at| self.dma.write(at, bytes));
     }
 
     #[inline]

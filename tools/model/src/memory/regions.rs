@@ -6,6 +6,7 @@ use super::{
     keys::{Key, Keys, Kind, REMOTE_RIGHTS},
     pages::Pages,
 };
+use crate::Result;
 use rnic_wr::{
     cmd::*,
     codes::{HeaderFlags, MemFlags},
@@ -29,13 +30,13 @@ pub fn exceeds(remote: MemFlags, local: MemFlags) -> bool {
         && !local.contains(MemFlags::LOCAL_WRITE)
 }
 
-pub fn region_flags(flags: MemFlags) -> Result<MemFlags, Status> {
+pub fn region_flags(flags: MemFlags) -> Result<MemFlags> {
     let valid = REGION_FLAGS.contains(flags) && !exceeds(flags, flags);
     valid.then_some(flags).ok_or(Status::INVALID_ACCESS_RIGHTS)
 }
 
 /// The address of the first of `length` bytes.
-pub fn base(flags: MemFlags, va: u64, length: u64) -> Result<u64, Status> {
+pub fn base(flags: MemFlags, va: u64, length: u64) -> Result<u64> {
     let base = u64::from(flags.contains(MemFlags::VA_BASED)) * va;
     let last = base.checked_add(length.saturating_sub(1));
     last.and(Some(base)).ok_or(Status::INVALID_VA)
@@ -68,7 +69,7 @@ fn extend(
     (depth, blocks): (u32, bool),
     (addresses, count): (&[Be64], Be32),
     complete: bool,
-) -> Result<(), Status> {
+) -> Result {
     let addresses = addresses.get(..count.get() as usize);
     let addresses = addresses.ok_or(Status::PBL_TOO_BIG)?;
     let total = pages.list.len() + addresses.len();
@@ -88,7 +89,7 @@ fn extend(
 }
 
 impl Keys {
-    pub fn pd_alloc(&mut self, request: &PdAlloc) -> Result<Header, Status> {
+    pub fn pd_alloc(&mut self, request: &PdAlloc) -> Result {
         let pd = request.pd_id.get();
         if pd >= MAX_PDS {
             return Err(Status::INVALID_PD);
@@ -96,21 +97,21 @@ impl Keys {
         if self.pds.contains_key(&pd) {
             return Err(Status::PD_IN_USE);
         }
-        self.pds.insert(pd, 0);
-        Ok(Header::default())
+        self.pds.insert(pd, Default::default());
+        Ok(())
     }
 
-    pub fn pd_dealloc(&mut self, request: &PdDealloc) -> Result<Header, Status> {
-        let pd = self.check_pd(request.pd_id.get())?;
-        if self.pds[&pd] > 0 {
+    pub fn pd_dealloc(&mut self, request: &PdDealloc) -> Result {
+        let pd = request.pd_id.get();
+        if self.pds.get(&pd).ok_or(Status::INVALID_PD)?.count() > 0 {
             return Err(Status::PD_IN_USE);
         }
         self.pds.remove(&pd);
-        Ok(Header::default())
+        Ok(())
     }
 
     /// Checks that `depth` more entries fit once `freed` have gone.
-    fn check_room(&self, depth: u32, freed: u32) -> Result<(), Status> {
+    fn check_room(&self, depth: u32, freed: u32) -> Result {
         if depth > MAX_PAGES {
             return Err(Status::PBL_TOO_BIG);
         }
@@ -131,10 +132,10 @@ impl Keys {
         }
     }
 
-    fn add(&mut self, key: Key, byte: u8) -> Result<Be32, Status> {
+    fn add(&mut self, key: Key, byte: u8) -> Result<Be32> {
         // Rings take what the table has beyond regions and windows.
-        let rings = self.table.values().len() as u32 - self.regions - self.windows;
-        let (pd, ring, entries) = (key.pd, key.is_ring(), Self::own_entries(&key));
+        let rings = self.table.objects.len() as u32 - self.regions - self.windows;
+        let entries = Self::own_entries(&key);
         match self.count_of(&key) {
             Some((count, limit)) if *count < limit => *count += 1,
             None if rings < 2 * (MAX_QPS + MAX_CQS + MAX_SRQS + MAX_CONTEXTS) => {}
@@ -146,26 +147,24 @@ impl Keys {
             ..key
         });
         self.entries += entries;
-        if !ring {
-            self.hold_pd(pd);
-        }
+
         Ok(stag(index).into())
     }
 
-    fn find(&self, stag: Be32) -> Result<&Key, Status> {
+    fn find(&self, stag: Be32) -> Result<&Key> {
         let key = self.table.get(stag.get() >> 8);
         key.ok_or(Status::INVALID_STAG_INDEX)
     }
 
     /// A valid region that NSMR_REGISTER or SMR_REGISTER made, with no rings in it.
-    fn plain_region(&self, stag: Be32) -> Result<&Key, Status> {
+    fn plain_region(&self, stag: Be32) -> Result<&Key> {
         Some(self.find(stag)?)
             .filter(|key| matches!(key.kind, Kind::Region { .. }) && key.valid && !key.is_ring())
             .ok_or(Status::INVALID_REGION)
     }
 
     /// Gives `key` its length and the start of its page list.
-    fn load(&self, key: &mut Key, start: &Start<'_>, freed: u32) -> Result<(), Status> {
+    fn load(&self, key: &mut Key, start: &Start<'_>, freed: u32) -> Result {
         let Start { list, .. } = start;
         let extended = start.header.flags.contains(HeaderFlags::EXTENDED);
         let high = u64::from(extended) * u64::from(start.extension.length_high.get());
@@ -200,14 +199,21 @@ impl Keys {
     }
 
     /// A region that has no memory yet.
-    fn region(&self, pd: Be32, flags: MemFlags) -> Result<Key, Status> {
-        let flags = region_flags(flags.without(MemFlags::PBL_COMPLETE))?;
-        let pd = self.check_pd(pd.get())?;
-        Ok(Key::new(Kind::Region { loading: false }, pd, flags))
+    fn region(&self, pd: Be32, flags: MemFlags) -> Result<Key> {
+        self.key(pd, region_flags(flags.without(MemFlags::PBL_COMPLETE))?)
+    }
+
+    fn key(&self, pd: Be32, flags: MemFlags) -> Result<Key> {
+        Ok(Key {
+            pd: pd.get(),
+            _pd_use: self.use_pd(pd.get())?,
+            flags,
+            ..Key::default()
+        })
     }
 
     /// The same, with the memory of `other`.
-    fn region_like(&self, other: &Key, pd: Be32, flags: MemFlags) -> Result<Key, Status> {
+    fn region_like(&self, other: &Key, pd: Be32, flags: MemFlags) -> Result<Key> {
         Ok(Key {
             valid: true,
             length: other.length,
@@ -217,12 +223,12 @@ impl Keys {
         })
     }
 
-    pub fn register(&mut self, request: &NsmrRegister) -> Result<RegionReply, Status> {
-        let mut key = if request.flags.contains(MemFlags::RING) {
-            Key::new(Kind::Region { loading: false }, 0, MemFlags::RING)
-        } else {
-            self.region(request.pd_id, request.flags)?
-        };
+    pub fn register(&mut self, request: &NsmrRegister) -> Result<RegionReply> {
+        let mut key = Key::default();
+        match request.flags.contains(MemFlags::RING) {
+            true => key.flags = MemFlags::RING,
+            false => key = self.region(request.pd_id, request.flags)?,
+        }
         self.load(&mut key, &start_of!(request), 0)?;
         key.base = base(key.flags, request.va.get(), key.length)?;
         Ok(RegionReply {
@@ -232,7 +238,7 @@ impl Keys {
         })
     }
 
-    pub fn continue_list(&mut self, request: &NsmrPbl) -> Result<Header, Status> {
+    pub fn continue_list(&mut self, request: &NsmrPbl) -> Result {
         let key = self.table.get_mut(request.stag_index.get() >> 8);
         let key = key.ok_or(Status::INVALID_STAG_INDEX)?;
         let limits = (key.depth, self.block_mode && !key.is_ring());
@@ -251,15 +257,15 @@ impl Keys {
         extend(pages, limits, addresses, complete)?;
         key.kind = Kind::Region { loading: !complete };
         key.valid = complete;
-        Ok(Header::default())
+        Ok(())
     }
 
-    pub fn reregister(&mut self, request: &NsmrReregister) -> Result<RegionReply, Status> {
+    pub fn reregister(&mut self, request: &NsmrReregister) -> Result<RegionReply> {
         let old = self.plain_region(request.stag_index)?;
-        if old.users > 0 {
+        if old.is_in_use() {
             return Err(Status::STAG_IN_USE);
         }
-        let (old_pd, mut freed) = (old.pd, Self::own_entries(old));
+        let mut freed = Self::own_entries(old);
         let mut key = self.region_like(old, request.pd_id, request.flags)?;
         let mut va = old.base;
         if request.pages.pbl_depth == 0 {
@@ -272,20 +278,17 @@ impl Keys {
         key.stag = (old.stag & !0xff) | u32::from(request.stag_key);
 
         self.entries = self.entries - freed + key.depth;
-        self.release_pd(old_pd);
-        self.hold_pd(key.pd);
+
         let reply = RegionReply {
             pbl_depth: key.depth.into(),
             stag_index: key.stag.into(),
             ..RegionReply::default()
         };
-        if let Some(old) = self.table.get_mut(key.stag >> 8) {
-            *old = key;
-        }
+        self.table.objects.insert(key.stag >> 8, key);
         Ok(reply)
     }
 
-    pub fn share(&mut self, request: &SmrRegister) -> Result<StagReply, Status> {
+    pub fn share(&mut self, request: &SmrRegister) -> Result<StagReply> {
         let other = self.plain_region(request.stag_index)?;
         let mut key = self.region_like(other, request.pd_id, request.flags)?;
         key.base = base(key.flags, request.va.get(), key.length)?;
@@ -295,7 +298,7 @@ impl Keys {
         })
     }
 
-    pub fn stag_alloc(&mut self, request: &NsmrStagAlloc) -> Result<RegionReply, Status> {
+    pub fn stag_alloc(&mut self, request: &NsmrStagAlloc) -> Result<RegionReply> {
         let flags = MemFlags::from_wide(request.flags).ok_or(Status::INVALID_ACCESS_RIGHTS)?;
         let mut key = self.region(request.pd_id, flags)?;
         let remote = flags.contains(MemFlags::REMOTE);
@@ -317,34 +320,31 @@ impl Keys {
         })
     }
 
-    pub fn window_alloc(&mut self, request: &MwAlloc) -> Result<StagReply, Status> {
+    pub fn window_alloc(&mut self, request: &MwAlloc) -> Result<StagReply> {
         let flags = MemFlags::from_wide(request.flags)
             .filter(|flags| MemFlags::WINDOW_TYPE_2.contains(*flags))
             .ok_or(Status::INVALID_MODIFIER)?;
-        let pd = self.check_pd(request.pd_id.get())?;
-        let kind = Kind::Window {
-            region: 0,
-            qp: None,
-        };
+        let (mut key, qp) = (self.key(request.pd_id, flags)?, None);
+        key.kind = Kind::Window { region: 0, qp };
         Ok(StagReply {
-            stag_index: self.add(Key::new(kind, pd, flags), 0)?,
+            stag_index: self.add(key, 0)?,
             ..StagReply::default()
         })
     }
 
-    pub fn dealloc(&mut self, request: &StagDealloc) -> Result<Header, Status> {
-        if self.find(request.stag_index)?.users > 0 {
+    pub fn dealloc(&mut self, request: &StagDealloc) -> Result {
+        if self.find(request.stag_index)?.is_in_use() {
             return Err(Status::STAG_IN_USE);
         }
         let index = request.stag_index.get() >> 8;
         self.unbind(index);
-        let key = self.table.remove(index).ok_or(Status::INVALID_STAG_INDEX)?;
+        let key = self.table.objects.remove(&index);
+        let key = key.ok_or(Status::INVALID_STAG_INDEX)?;
         self.entries -= Self::own_entries(&key);
         if let Some((count, _)) = self.count_of(&key) {
             *count -= 1;
-            self.release_pd(key.pd);
         }
-        Ok(Header::default())
+        Ok(())
     }
 
     fn reported_flags(key: &Key) -> Be32 {
@@ -352,7 +352,7 @@ impl Keys {
         (key.flags | state).wide()
     }
 
-    pub fn region_query(&self, request: &MrQuery) -> Result<MrQueryReply, Status> {
+    pub fn region_query(&self, request: &MrQuery) -> Result<MrQueryReply> {
         let key = self.find(request.stag_index)?;
         if key.is_window() {
             return Err(Status::INVALID_REGION);
@@ -368,7 +368,7 @@ impl Keys {
         })
     }
 
-    pub fn window_query(&self, request: &MwQuery) -> Result<MwQueryReply, Status> {
+    pub fn window_query(&self, request: &MwQuery) -> Result<MwQueryReply> {
         let key = self.find(request.stag_index)?;
         let Kind::Window { region, .. } = key.kind else {
             return Err(Status::INVALID_WINDOW);

@@ -66,12 +66,8 @@ impl Dma {
 pub struct Spans<'a>(&'a SpanList);
 
 impl Spans<'_> {
-    pub fn len(&self) -> usize {
+    fn len(&self) -> usize {
         self.0.length
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.length == 0
     }
 
     /// The pieces, for vectored I/O. There may be more than `IOV_MAX`.

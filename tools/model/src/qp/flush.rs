@@ -6,6 +6,7 @@ use super::{Change, QpView, State};
 use crate::{
     queues::{Refused, Stage},
     schedule::{Timer, Turn},
+    Result,
 };
 use rnic_wr::{codes::EventId, status::Status};
 
@@ -39,7 +40,7 @@ impl QpView<'_> {
     }
 
     /// Lets only what has been posted so far go out.
-    pub fn begin_close(&mut self) -> Result<(), Status> {
+    pub fn begin_close(&mut self) -> Result {
         self.change(Change::Close)?;
         let posted = self.sq.consumer.pending(&self.rings()).unwrap_or(0);
         self.qp.sq.limit = Some(self.sq.consumer.index().wrapping_add(posted));
@@ -59,7 +60,7 @@ impl QpView<'_> {
     }
 
     /// Moves the QP to IDLE, as new but for its settings and its indices.
-    pub fn reset(&mut self) -> Result<(), Status> {
+    pub fn reset(&mut self) -> Result {
         self.discard();
         self.report_last_wqe();
         let qp = &mut *self.qp;

@@ -18,8 +18,9 @@ use crate::{
     memory::{self, Memory, Owner, RingMemory, Spans},
     queues::{Queues, Receive, ReceiveQueue, Refused, SendQueue, Wqe, WINDOW},
     schedule::{Schedule, Turn},
-    table::QpId,
+    table::{Object, Users},
     timing::{Backoff, QP_WATCH},
+    QpId, Result,
 };
 use rnic_transport::{
     Access, Atomic, Buffer, Delivery, Depths, QueuePair, Request, Violation, WqeId,
@@ -34,7 +35,7 @@ use rnic_wr::{
     work::Cqe,
     Header,
 };
-use std::time::Instant;
+use std::{ops::Range, time::Instant};
 
 /// An idle QP keeps room for this many WQEs.
 const IDLE_ROOM: usize = 16;
@@ -45,6 +46,11 @@ const _: () = {
     assert!(MAX_QPS as usize * (qp + WINDOW * wqe) + memory::MOST_BYTES <= (512 - 64) << 20);
     assert!(qp + IDLE_ROOM * wqe < 5 << 10);
 };
+
+type Checked<T = ()> = Result<T, Violation>;
+
+/// An offset, the bytes to check from there on, and how many of those to find.
+type Extent = (u64, u32, u32);
 
 pub struct Qp {
     pub owner: Owner,
@@ -72,6 +78,14 @@ pub struct Qp {
     pub owes_last_wqe: bool,
     pub last_work: Instant,
     pub backoff: Backoff,
+    /// Its PD, context, CQs and SRQ.
+    pub _uses: [Users; 5],
+}
+
+impl Object for Box<Qp> {
+    /// 0 and 1 have a meaning of their own in InfiniBand.
+    const HANDLES: Range<u32> = 2..MAX_QPS + 2;
+    const INVALID: Status = Status::INVALID_QP;
 }
 
 impl Qp {
@@ -124,7 +138,7 @@ impl std::ops::Deref for QpView<'_> {
 
 impl QpView<'_> {
     /// Makes the transition, if there is one, and shows the host.
-    pub fn change(&mut self, change: Change) -> Result<(), Status> {
+    pub fn change(&mut self, change: Change) -> Result {
         self.qp.state = self.state.after(change).ok_or(Status::INVALID_QP_STATE)?;
         let (state, rings) = (QpState::from(self.state), self.rings());
         self.sq.shape.ring.store(&rings, Word::State, state.get());
@@ -196,20 +210,19 @@ impl QpView<'_> {
         offset: u64,
         length: u32,
         part: u32,
-    ) -> Result<Spans<'_>, Violation> {
+    ) -> Checked<Spans<'_>> {
         if !self.is_connected() {
             return Err(Violation::Local);
         }
+        let range = (offset, length, part);
         match buffer {
             Buffer::Source(wqe) | Buffer::Sink(wqe) => {
                 self.gather_local(wqe, offset, part)?;
                 return Ok(self.memory.dma.spans(&self.memory.local));
             }
-            Buffer::Receive => self.gather_receive(offset, length, part)?,
-            Buffer::Readable(key) => self.gather_remote(Access::Read, key, offset, length, part)?,
-            Buffer::Writable(key) => {
-                self.gather_remote(Access::Write, key, offset, length, part)?
-            }
+            Buffer::Receive => self.gather_receive(range)?,
+            Buffer::Readable(key) => self.gather_remote(Access::Read, key, range)?,
+            Buffer::Writable(key) => self.gather_remote(Access::Write, key, range)?,
         }
         Ok(self.memory.dma.spans(&self.memory.remote))
     }
@@ -232,14 +245,14 @@ impl QueuePair for QpView<'_> {
     }
 
     #[inline]
-    fn deliver(&mut self, delivery: Delivery) -> Result<(), Violation> {
+    fn deliver(&mut self, delivery: Delivery) -> Checked {
         let length = u32::from(!delivery.written) * delivery.length;
         self.gather(Buffer::Receive, 0, length, 0)?;
         self.complete_receive(delivery)
     }
 
     #[inline]
-    fn check(&mut self, buffer: Buffer, offset: u64, length: u32) -> Result<(), Violation> {
+    fn check(&mut self, buffer: Buffer, offset: u64, length: u32) -> Checked {
         // A key grants a range as a whole, but each SGE of a list has to be looked at.
         let part = match buffer {
             Buffer::Readable(_) if self.depths.ird == 0 => return Err(Violation::TooManyReads),
@@ -249,24 +262,24 @@ impl QueuePair for QpView<'_> {
         self.gather(buffer, offset, length, part).map(drop)
     }
 
-    fn read(&mut self, buffer: Buffer, offset: u64, bytes: &mut [u8]) -> Result<(), Violation> {
+    fn read(&mut self, buffer: Buffer, offset: u64, bytes: &mut [u8]) -> Checked {
         let length = bytes.len() as u32;
         self.gather(buffer, offset, length, length)?.read(bytes);
         Ok(())
     }
 
-    fn write(&mut self, buffer: Buffer, offset: u64, bytes: &[u8]) -> Result<(), Violation> {
+    fn write(&mut self, buffer: Buffer, offset: u64, bytes: &[u8]) -> Checked {
         let length = bytes.len() as u32;
         self.gather(buffer, offset, length, length)?.write(bytes);
         Ok(())
     }
 
-    fn atomic(&mut self, key: u32, address: u64, atomic: Atomic) -> Result<u64, Violation> {
+    fn atomic(&mut self, key: u32, address: u64, atomic: Atomic) -> Checked<u64> {
         if address % 8 != 0 {
             return Err(Violation::Misaligned);
         }
         self.check(Buffer::Readable(key), address, 0)?;
-        self.gather_remote(Access::Atomic, key, address, 8, 8)?;
+        self.gather_remote(Access::Atomic, key, (address, 8, 8))?;
         let word = self.memory.dma.spans(&self.memory.remote);
         (word.update(|old| atomic.apply(old))).ok_or(Violation::Misaligned)
     }

@@ -2,7 +2,7 @@
 
 //! The requester: taking work from a send queue, checking it, and completing it in order.
 
-use super::{QpView, State};
+use super::{Checked, QpView, State};
 use crate::{
     memory::status_of,
     queues::{Stage, Wqe},
@@ -68,14 +68,13 @@ impl QpView<'_> {
                 WrType::STAG_INVALIDATE => keys.invalidate(owner, request.stag.get(), false),
                 WrType::MW_BIND if qp.flags.contains(QpFlags::MW_BIND) => keys.bind(owner, request),
                 WrType::MW_BIND => Err(Status::QP_NOT_PRIVILEGED),
-                _ => match (
-                    wqe.decode(limits),
-                    keys.check_list(owner, wqe.is_read(), wqe.sges()),
-                ) {
-                    (Ok(request), Ok(())) => return Some(request),
-                    (Err(status), _) => Err(status),
-                    (_, Err(denial)) => Err(status_of(denial)),
-                },
+                _ => {
+                    let granted = keys.check_list(owner, wqe.is_read(), wqe.sges());
+                    match (wqe.decode(limits), granted.map_err(status_of)) {
+                        (Ok(request), Ok(())) => return Some(request),
+                        (Err(status), _) | (_, Err(status)) => Err(status),
+                    }
+                }
             };
             wqe.stage = Stage::Done(outcome.err().unwrap_or(Status::OK));
             qp.last_work = self.schedule.now;
@@ -106,23 +105,15 @@ impl QpView<'_> {
     /// Finds part of a WQE's own memory: the source of a send or write, or the sink of a read or
     /// atomic. If its key is no longer good, the QP fails.
     #[inline]
-    pub(super) fn gather_local(
-        &mut self,
-        id: WqeId,
-        offset: u64,
-        length: u32,
-    ) -> Result<(), Violation> {
+    pub(super) fn gather_local(&mut self, id: WqeId, offset: u64, length: u32) -> Checked {
         let (qp, dma) = (&mut *self.qp, &self.memory.dma);
-        let slot = qp.sq.shape.ring.slot(id);
+        let inline = qp.sq.shape.ring.slot(id) + size_of::<SendRequest>();
         let fits = |wqe: &&mut Wqe| offset + u64::from(length) <= wqe.request.byte_len().into();
         let wqe = qp.sq.taken(id).filter(fits).ok_or(Violation::Local)?;
         let list = dma.begin(&mut self.memory.local);
         let gathered = if wqe.has(HeaderFlags::INLINE) {
-            let range = (
-                (slot + size_of::<SendRequest>()) as u64 + offset,
-                length as usize,
-            );
-            (qp.rings.pages.gather(dma, range, false, list)).map_err(Into::into)
+            let range = (inline as u64 + offset, length as usize);
+            (qp.rings.0.gather(dma, range, false, list)).map_err(Into::into)
         } else {
             let (sges, range) = ((wqe.sges(), wqe.is_read()), (offset as u32, length));
             (self.memory.keys).gather_list(dma, qp.owner, sges, range, list)
@@ -164,8 +155,9 @@ impl QpView<'_> {
             Some(id) => self.qp.sq.taken(id),
             None => self.qp.sq.wqes.front_mut(),
         };
-        wqe.into_iter()
-            .for_each(|wqe| wqe.stage = Stage::Done(status));
+        if let Some(wqe) = wqe {
+            wqe.stage = Stage::Done(status);
+        }
     }
 
     /// Whether the transport has a request.

@@ -2,7 +2,7 @@
 
 //! The responder: what a peer's messages may do to a QP's memory and receives.
 
-use super::QpView;
+use super::{Checked, Extent, QpView};
 use crate::{
     memory::{status_of, Owner},
     queues::Receive,
@@ -17,17 +17,10 @@ use rnic_wr::{
 };
 
 impl QpView<'_> {
-    /// Checks `length` bytes that a peer names, and finds the first `part` of them. An empty
-    /// range is always allowed.
+    /// Checks and finds memory that a peer names. An empty range is always allowed.
     #[inline]
-    pub(super) fn gather_remote(
-        &mut self,
-        access: Access,
-        key: u32,
-        address: u64,
-        length: u32,
-        part: u32,
-    ) -> Result<(), Violation> {
+    pub(super) fn gather_remote(&mut self, access: Access, key: u32, extent: Extent) -> Checked {
+        let (address, length, part) = extent;
         let dma = &self.memory.dma;
         let list = dma.begin(&mut self.memory.remote);
         if length == 0 {
@@ -56,12 +49,7 @@ impl QpView<'_> {
 
     /// The same for the receive of the current message, which takes one if it has none.
     #[inline]
-    pub(super) fn gather_receive(
-        &mut self,
-        offset: u64,
-        length: u32,
-        part: u32,
-    ) -> Result<(), Violation> {
+    pub(super) fn gather_receive(&mut self, (offset, length, part): Extent) -> Checked {
         let receive = match &mut self.qp.held {
             Some(receive) => receive,
             None => {
@@ -69,14 +57,14 @@ impl QpView<'_> {
                 self.qp.held.insert(receive)
             }
         };
-        let srq = self.qp.srq.and_then(|srq| self.queues.srqs.table.get(srq));
+        let srq = self.qp.srq.and_then(|srq| self.queues.srqs.get(srq).ok());
         if receive.status == Status::OK {
             if offset + u64::from(length) > receive.list.bytes {
                 receive.status = Status::TOTAL_LENGTH_TOO_BIG;
                 return Err(Violation::TooLong);
             }
             let owner = Owner {
-                pd: srq.map_or(self.qp.owner.pd, |srq| srq.pd),
+                pd: srq.as_ref().map_or(self.qp.owner.pd, |srq| srq.pd),
                 ..self.qp.owner
             };
             let (dma, sges) = (&self.memory.dma, (receive.list.sges(), true));
@@ -90,7 +78,7 @@ impl QpView<'_> {
     }
 
     #[inline]
-    pub(super) fn complete_receive(&mut self, delivery: Delivery) -> Result<(), Violation> {
+    pub(super) fn complete_receive(&mut self, delivery: Delivery) -> Checked {
         let receive = self.held.as_ref().ok_or(Violation::NoReceive)?;
         let mut cqe = self.cqe(receive.index, &receive.header, Status::OK);
         if let Some(key) = delivery.invalidate {
@@ -111,17 +99,12 @@ impl QpView<'_> {
     }
 
     #[inline]
-    fn take_receive(&mut self) -> Result<Receive, Violation> {
+    fn take_receive(&mut self) -> Checked<Receive> {
         let (qp, dma, events) = (&mut *self.qp, &self.memory.dma, &mut self.queues.events);
         let taken = match qp.srq {
             None => (qp.rq.take(&qp.rings.view(dma))).or(Err(Violation::Local))?,
             Some(handle) => {
-                let srq = self
-                    .queues
-                    .srqs
-                    .table
-                    .get_mut(handle)
-                    .filter(|srq| !srq.broken);
+                let srq = self.queues.srqs.get(handle).ok().filter(|srq| !srq.broken);
                 let srq = srq.ok_or(Violation::BadSharedReceive)?;
                 let mut raise = |id| events.raise(id, Resource::SRQ, handle, srq.user_context);
                 match srq.queue.take(&srq.memory.view(dma)) {
@@ -140,8 +123,7 @@ impl QpView<'_> {
             }
         };
         let Some((receive, low)) = taken else {
-            self.counters
-                .add(Counter::RECEIVE_WAITS, qp.waiting.is_none().into());
+            (self.counters).add(Counter::RECEIVE_WAITS, qp.waiting.is_none().into());
             qp.waiting.get_or_insert(self.schedule.now);
             if self.receive_posted() {
                 self.wake();
@@ -162,7 +144,7 @@ impl QpView<'_> {
     pub fn receive_posted(&mut self) -> bool {
         let (qp, dma) = (&mut *self.qp, &self.memory.dma);
         qp.waiting.is_some_and(|since| {
-            let Some(srq) = qp.srq.and_then(|srq| self.queues.srqs.table.get_mut(srq)) else {
+            let Some(srq) = qp.srq.and_then(|srq| self.queues.srqs.get(srq).ok()) else {
                 return qp.rq.consumer.park(&qp.rings.view(dma)) != Ok(0);
             };
             srq.waiters.insert((since, qp.id()));
@@ -172,10 +154,7 @@ impl QpView<'_> {
 
     #[inline]
     pub(super) fn stop_waiting(&mut self) {
-        let srq = self
-            .qp
-            .srq
-            .and_then(|srq| self.queues.srqs.table.get_mut(srq));
+        let srq = self.qp.srq.and_then(|srq| self.queues.srqs.get(srq).ok());
         if let (Some(since), Some(srq)) = (self.qp.waiting.take(), srq) {
             srq.waiters.remove(&(since, self.qp.id()));
         }

@@ -7,7 +7,8 @@ use crate::{
     faults::Faults,
     memory::{Dma, Memory, RingMemory},
     schedule::{Schedule, Timer},
-    table::Table,
+    table::{Object, Table, Users},
+    Result,
 };
 use rnic_wr::{
     cmd::*,
@@ -17,9 +18,8 @@ use rnic_wr::{
     shape::completion_ring,
     status::Status,
     work::Cqe,
-    Header,
 };
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 use zerocopy::IntoBytes as _;
 
 /// In a shared CQ at least this deep, flushes leave a quarter free. Kernel consumers reserve no
@@ -46,7 +46,7 @@ pub struct Cq {
     user_context: u64,
     pub vector: usize,
     /// Send and receive queues.
-    pub users: u32,
+    pub users: Users,
     pub condition: Condition,
     arming: Arming,
     /// Entries added in this step, and whether one was solicited or failed.
@@ -59,6 +59,16 @@ pub struct Cq {
     queued: bool,
 }
 
+impl Object for Cq {
+    const HANDLES: Range<u32> = 1..MAX_CQS + 1;
+    const INVALID: Status = Status::INVALID_CQ;
+
+    fn users(&self) -> usize {
+        self.users.count()
+    }
+}
+
+#[derive(Default)]
 pub struct Cqs {
     pub table: Table<Cq>,
     /// Those with fresh entries.
@@ -68,30 +78,13 @@ pub struct Cqs {
     pub due: u32,
 }
 
-impl Default for Cqs {
-    fn default() -> Self {
-        Self {
-            table: Table::dense(1, MAX_CQS),
-            dirty: Vec::new(),
-            vectors: Vec::new(),
-            due: 0,
-        }
-    }
-}
-
 impl Cqs {
-    #[inline]
-    pub fn named(&mut self, handle: u32) -> Result<&mut Cq, Status> {
-        self.table.get_mut(handle).ok_or(Status::INVALID_CQ)
-    }
-
-    pub fn notify(&mut self, handle: u32) -> Result<(), Status> {
-        let cq = self.named(handle)?;
-        let vector = cq.vector;
+    pub fn notify(&mut self, handle: u32) -> Result {
+        let cq = self.table.get(handle)?;
         cq.held = None;
         if !std::mem::replace(&mut cq.queued, true) {
-            self.vectors[vector].waiting.push_back(handle);
-            self.due |= 1 << vector;
+            self.vectors[cq.vector].waiting.push_back(handle);
+            self.due |= 1 << cq.vector;
         }
         Ok(())
     }
@@ -105,7 +98,7 @@ impl Cqs {
         handle: u32,
         mut cqe: Cqe,
     ) -> Result<(), Refused> {
-        let cq = self.table.get_mut(handle).ok_or(Refused)?;
+        let cq = self.table.get(handle).or(Err(Refused))?;
         let failure = cqe.header.result != Status::OK;
         match (cq.condition, failure) {
             (Condition::Corrupt, true) => return Ok(()),
@@ -114,7 +107,7 @@ impl Cqs {
         }
         let memory = cq.memory.view(dma);
         let depth = cq.producer.ring().depth();
-        let spare = u32::from(failure && depth >= POOL_DEPTH && cq.users > 2) * (depth / 4);
+        let spare = u32::from(failure && depth >= POOL_DEPTH && cq.users() > 2) * (depth / 4);
         if cq.room <= spare {
             match cq.producer.room(&memory) {
                 Ok(room) if room > spare => cq.room = room,
@@ -146,14 +139,9 @@ impl Cqs {
     }
 
     /// Publishes this step's entries, and queues the notifications that they call for.
-    pub fn publish(
-        &mut self,
-        dma: &Dma,
-        faults: &mut Faults,
-        schedule: &mut Schedule,
-    ) -> Result<(), Status> {
+    pub fn publish(&mut self, dma: &Dma, faults: &mut Faults, schedule: &mut Schedule) -> Result {
         while let Some(handle) = self.dirty.pop() {
-            let cq = self.named(handle)?;
+            let cq = self.table.get(handle)?;
             let (added, urgent) = std::mem::take(&mut cq.fresh);
             let memory = cq.memory.view(dma);
             faults.publish(&cq.producer, &memory);
@@ -182,7 +170,7 @@ impl Cqs {
             due &= due - 1;
             let ring = &mut self.vectors[vector];
             let delivered = ring.deliver(dma, faults, |handle, faults| {
-                let context = self.table.get_mut(handle).map_or(0, |cq| {
+                let context = self.table.get(handle).map_or(0, |cq| {
                     cq.queued = false;
                     cq.user_context
                 });
@@ -198,11 +186,7 @@ impl Cqs {
         Ok(raised)
     }
 
-    pub fn create(
-        &mut self,
-        Memory { dma, keys, .. }: &mut Memory,
-        request: &CqCreate,
-    ) -> Result<CqCreateReply, Status> {
+    pub fn create(&mut self, guest: &Memory, request: &CqCreate) -> Result<CqCreateReply> {
         let ring = completion_ring(request.depth.get())?;
         if request.msg_size.get() as usize != ring.slot_size() {
             return Err(Status::INVALID_BUFFER_SIZE);
@@ -210,15 +194,14 @@ impl Cqs {
         if request.vector.get() as usize >= self.vectors.len() {
             return Err(Status::INVALID_EH);
         }
-        let stag = request.ring_stag.get();
-        let memory = keys.ring(dma, stag, ring.end())?;
+        let memory = guest.ring(request.ring_stag, ring.end())?;
         let handle = self.table.insert(|_| Cq {
-            memory: memory.clone(),
+            memory,
             producer: Producer::new(ring),
             room: 0,
             user_context: request.user_context.get(),
             vector: request.vector.get() as usize,
-            users: 0,
+            users: Users::default(),
             condition: Condition::Working,
             arming: Arming::default(),
             fresh: (0, false),
@@ -227,19 +210,14 @@ impl Cqs {
             held: None,
             queued: false,
         })?;
-        keys.hold_ring(&memory);
         Ok(CqCreateReply {
             cq_handle: handle.into(),
             ..CqCreateReply::default()
         })
     }
 
-    pub fn query(
-        &mut self,
-        Memory { dma, .. }: &Memory,
-        request: &CqQuery,
-    ) -> Result<CqQueryReply, Status> {
-        let cq = self.named(request.cq_handle.get())?;
+    pub fn query(&mut self, dma: &Dma, request: &CqQuery) -> Result<CqQueryReply> {
+        let cq = self.table.get(request.cq_handle.get())?;
         let depth = cq.producer.ring().depth();
         let room = cq.producer.room(&cq.memory.view(dma));
         Ok(CqQueryReply {
@@ -253,12 +231,8 @@ impl Cqs {
         })
     }
 
-    pub fn modify(
-        &mut self,
-        Memory { dma, keys, .. }: &mut Memory,
-        request: &CqModify,
-    ) -> Result<Header, Status> {
-        let cq = self.named(request.cq_handle.get())?;
+    pub fn modify(&mut self, guest: &Memory, request: &CqModify) -> Result {
+        let cq = self.table.get(request.cq_handle.get())?;
         let count = changed(request.moderation_count).unwrap_or(cq.moderation_count);
         let usecs = changed(request.moderation_usecs).unwrap_or(cq.moderation_usecs);
         if count.max(usecs) > u16::MAX.into() {
@@ -266,43 +240,28 @@ impl Cqs {
         }
         if let Some(depth) = changed(request.new_depth) {
             let ring = completion_ring(depth)?;
-            let stag = request.ring_stag.get();
-            let memory = keys.ring(dma, stag, ring.end())?;
-            let old = cq.memory.view(dma);
+            let memory = guest.ring(request.ring_stag, ring.end())?;
+            let old = cq.memory.view(&guest.dma);
             let room = cq.producer.room(&old).or(Err(Status::INVALID_CQ))?;
             let waiting = cq.producer.ring().depth() - room;
             if waiting > ring.depth() {
                 return Err(Status::CQ_DEPTH_TOO_SMALL);
             }
-            let new = memory.view(dma);
+            let new = memory.view(&guest.dma);
             cq.producer.move_to(&old, ring, &new, waiting);
-            keys.release_ring(&cq.memory);
-            keys.hold_ring(&memory);
+
             (cq.memory, cq.room) = (memory, 0);
         }
         (cq.moderation_count, cq.moderation_usecs) = (count, usecs);
-        Ok(Header::default())
+        Ok(())
     }
 
-    pub fn destroy(
-        &mut self,
-        memory: &mut Memory,
-        schedule: &mut Schedule,
-        request: &CqDestroy,
-    ) -> Result<Header, Status> {
+    pub fn destroy(&mut self, schedule: &mut Schedule, request: &CqDestroy) -> Result {
         let handle = request.cq_handle.get();
-        let cq = self.table.get(handle).ok_or(Status::INVALID_CQ)?;
-        if cq.users > 0 {
-            return Err(Status::IN_USE);
-        }
-        if cq.queued {
-            let waiting = &mut self.vectors[cq.vector].waiting;
-            waiting.retain(|other| *other != handle);
-        }
+        let vector = &mut self.vectors[self.table.remove(handle)?.vector];
+        vector.waiting.retain(|other| *other != handle);
         self.dirty.retain(|other| *other != handle);
-        memory.keys.release_ring(&cq.memory);
         schedule.cancel(Timer::Moderation(handle));
-        self.table.remove(handle);
-        Ok(Header::default())
+        Ok(())
     }
 }

@@ -10,10 +10,14 @@ mod receive;
 mod send;
 
 pub use cq::Refused;
-pub use receive::{Receive, ReceiveQueue, Srqs};
+pub use receive::{Receive, ReceiveQueue, Srq};
 pub use send::{SendQueue, Stage, Wqe, WINDOW};
 
-use crate::memory::{Dma, RingMemory};
+use crate::{
+    memory::{Dma, RingMemory},
+    table::Table,
+    Result,
+};
 use outbox::Outbox;
 use rnic_wr::{
     cmd::{Init, QueuePlace, KEEP},
@@ -30,21 +34,19 @@ pub type BadRing = &'static str;
 pub struct Queues {
     pub contexts: context::Contexts,
     pub cqs: cq::Cqs,
-    pub srqs: receive::Srqs,
+    pub srqs: Table<Srq>,
     pub events: events::Events,
 }
 
 impl Queues {
-    pub fn init(&mut self, dma: &Dma, request: &Init) -> Result<(), Status> {
-        let at = |address: Be64, ring| {
-            RingMemory::at(dma, address.get(), ring).or(Err(Status::INVALID_ADDRESS))
-        };
+    pub fn init(&mut self, dma: &Dma, request: &Init) -> Result {
+        let at = |address: Be64, ring| RingMemory::at(dma, address.get(), ring);
         let vectors = (request.notification_rings).get(..request.vectors.get() as usize);
         let vectors = vectors.filter(|rings| !rings.is_empty());
         let vectors = vectors.ok_or(Status::INVALID_MODIFIER)?.iter();
         let vectors = vectors
             .map(|ring| Ok(Outbox::new(at(*ring, NOTIFICATIONS)?, NOTIFICATIONS)))
-            .collect::<Result<_, Status>>()?;
+            .collect::<Result<_>>()?;
         let events = at(request.q2_host_msg_pool, EVENTS)?;
         self.contexts.add(dma, at(request.hint_count, HINTS)?)?;
         self.cqs.vectors = vectors;

@@ -2,16 +2,12 @@
 
 //! Receive queues, and the verbs about shared ones.
 
-use super::{
-    changed,
-    context::Contexts,
-    place,
-    send::{read_list, List},
-};
+use super::{changed, context::Contexts, place, send::List};
 use crate::{
-    memory::{Memory, RingMemory, View},
+    memory::{Dma, Memory, RingMemory, View},
     schedule::Schedule,
-    table::{QpId, Table},
+    table::{Object, Table, Users},
+    QpId, Result,
 };
 use rnic_wr::{
     cmd::*,
@@ -23,7 +19,7 @@ use rnic_wr::{
     status::Status,
     Header,
 };
-use std::{collections::BTreeSet, time::Instant};
+use std::{collections::BTreeSet, ops::Range, time::Instant};
 
 /// A receive that has been copied from its ring.
 pub struct Receive {
@@ -54,7 +50,8 @@ impl ReceiveQueue {
     pub fn peek(&self, memory: &View<'_>) -> Receive {
         let index = self.consumer.index();
         let mut header: Header = self.shape.ring.read(memory, index);
-        let list = read_list(&self.shape, memory, (index, size_of::<Header>()), &header);
+        let place = (index, size_of::<Header>());
+        let list = List::read(&self.shape, memory, place, header.sge_count);
         let status = match (WrType::new(header.id), &list) {
             (WrType::RECV, Some(_)) => Status::OK,
             (WrType::RECV, None) => Status::INVALID_SGL_LENGTH,
@@ -96,14 +93,16 @@ pub struct Srq {
     pub pd: u32,
     pub context: u32,
     pub user_context: u64,
-    pub users: u32,
+    pub users: Users,
+    /// Its PD and its context.
+    _uses: [Users; 2],
     /// The QPs at which a message waits, and since when.
     pub waiters: BTreeSet<(Instant, QpId)>,
     /// Its ring was corrupt, and is read no more.
     pub broken: bool,
 }
 
-fn check_limit(limit: u32, shape: &QueueShape) -> Result<u32, Status> {
+fn check_limit(limit: u32, shape: &QueueShape) -> Result<u32> {
     let fits = limit <= shape.ring.depth();
     fits.then_some(limit).ok_or(Status::INVALID_MODIFIER)
 }
@@ -116,48 +115,39 @@ impl Srq {
     }
 }
 
-pub struct Srqs {
-    pub table: Table<Srq>,
-}
+impl Object for Srq {
+    const HANDLES: Range<u32> = 1..MAX_SRQS + 1;
+    const INVALID: Status = Status::INVALID_SRQ;
 
-impl Default for Srqs {
-    fn default() -> Self {
-        let table = Table::dense(1, MAX_SRQS);
-        Self { table }
+    fn users(&self) -> usize {
+        self.users.count()
     }
 }
 
-impl Srqs {
-    #[inline]
-    pub fn named(&mut self, handle: u32) -> Result<&mut Srq, Status> {
-        self.table.get_mut(handle).ok_or(Status::INVALID_SRQ)
-    }
-
+impl Table<Srq> {
     pub fn create(
         &mut self,
-        Memory { dma, keys, .. }: &mut Memory,
+        guest: &Memory,
         contexts: &mut Contexts,
         request: &SrqCreate,
-    ) -> Result<SrqCreateReply, Status> {
+    ) -> Result<SrqCreateReply> {
         let shape = QueueShape::receive(request.srq_depth.get(), request.sgl_depth.get())?;
         let limit = check_limit(request.srq_limit.get(), &shape)?;
-        let pd = keys.check_pd(request.pd_id.get())?;
-        let context = contexts.named(request.context_handle.get())?;
-        let stag = request.ring_stag.get();
-        let memory = keys.ring(dma, stag, shape.ring.end())?;
-        let handle = self.table.insert(|_| Srq {
-            memory: memory.clone(),
+        let pd_use = guest.keys.use_pd(request.pd_id.get())?;
+        let context = contexts.table.get(request.context_handle.get())?;
+        let memory = guest.ring(request.ring_stag, shape.ring.end())?;
+        let handle = self.insert(|_| Srq {
+            memory,
             queue: ReceiveQueue::new(shape, limit),
-            pd,
+            pd: request.pd_id.get(),
             context: request.context_handle.get(),
             user_context: request.user_context.get(),
-            users: 0,
+            users: Users::default(),
+            _uses: [pd_use, context.users.clone()],
             waiters: BTreeSet::new(),
             broken: false,
         })?;
-        keys.hold_ring(&memory);
-        keys.hold_pd(pd);
-        context.users += 1;
+
         Ok(SrqCreateReply {
             header: Header::default(),
             srq_depth: shape.ring.depth().into(),
@@ -167,12 +157,8 @@ impl Srqs {
         })
     }
 
-    pub fn query(
-        &mut self,
-        Memory { dma, .. }: &Memory,
-        request: &SrqQuery,
-    ) -> Result<SrqQueryReply, Status> {
-        let Srq { queue, memory, .. } = self.named(request.srq_handle.get())?;
+    pub fn query(&mut self, dma: &Dma, request: &SrqQuery) -> Result<SrqQueryReply> {
+        let Srq { queue, memory, .. } = self.get(request.srq_handle.get())?;
         let pending = queue.consumer.pending(&memory.view(dma));
         Ok(SrqQueryReply {
             header: Header::default(),
@@ -183,47 +169,24 @@ impl Srqs {
         })
     }
 
-    pub fn modify(
-        &mut self,
-        Memory { dma, keys, .. }: &mut Memory,
-        request: &SrqModify,
-    ) -> Result<Header, Status> {
-        let Srq { queue, memory, .. } = self.named(request.srq_handle.get())?;
+    pub fn modify(&mut self, guest: &Memory, request: &SrqModify) -> Result {
+        let Srq { queue, memory, .. } = self.get(request.srq_handle.get())?;
         let depth = changed(request.srq_depth);
-        let shape = depth.map_or(Ok(queue.shape), |depth| {
-            QueueShape::receive(depth, queue.shape.max_sges)
-        })?;
+        let resize = |depth| QueueShape::receive(depth, queue.shape.max_sges);
+        let shape = depth.map_or(Ok(queue.shape), resize)?;
         if shape.ring.depth() < queue.shape.ring.depth() {
             return Err(Status::INVALID_RQ_DEPTH);
         }
         let limit = check_limit(changed(request.srq_limit).unwrap_or(queue.limit), &shape)?;
         if depth.is_some() {
-            let stag = request.ring_stag.get();
-            let new = keys.ring(dma, stag, shape.ring.end())?;
-            queue.consumer.move_to(shape.ring, &new.view(dma));
-            keys.release_ring(memory);
-            keys.hold_ring(&new);
-            *memory = new;
+            *memory = guest.ring(request.ring_stag, shape.ring.end())?;
+            queue.consumer.move_to(shape.ring, &memory.view(&guest.dma));
         }
         (queue.shape, queue.limit) = (shape, limit);
-        Ok(Header::default())
+        Ok(())
     }
 
-    pub fn destroy(
-        &mut self,
-        Memory { keys, .. }: &mut Memory,
-        contexts: &mut Contexts,
-        request: &SrqDestroy,
-    ) -> Result<Header, Status> {
-        let handle = request.srq_handle.get();
-        let srq = self.named(handle)?;
-        if srq.users > 0 {
-            return Err(Status::IN_USE);
-        }
-        keys.release_ring(&srq.memory);
-        keys.release_pd(srq.pd);
-        contexts.named(srq.context)?.users -= 1;
-        self.table.remove(handle);
-        Ok(Header::default())
+    pub fn destroy(&mut self, request: &SrqDestroy) -> Result {
+        self.remove(request.srq_handle.get()).map(drop)
     }
 }

@@ -2,7 +2,7 @@
 
 //! A send queue, and the work requests that have been copied from it.
 
-use crate::memory::View;
+use crate::{memory::View, Result};
 use rnic_transport::{Atomic, Op, Request, WqeId};
 use rnic_wr::{
     codes::{HeaderFlags, QpFlags, WrType},
@@ -11,7 +11,6 @@ use rnic_wr::{
     shape::QueueShape,
     status::Status,
     work::{SendRequest, Sge},
-    Header,
 };
 use std::{collections::VecDeque, time::Instant};
 use zerocopy::IntoBytes as _;
@@ -32,24 +31,17 @@ impl List {
     pub fn sges(&self) -> &[Sge] {
         &self.sges[..self.count]
     }
-}
 
-/// Copies the list at `offset` in entry `index`, unless it is longer than the queue allows.
-#[inline]
-pub fn read_list(
-    shape: &QueueShape,
-    memory: &View<'_>,
-    (index, offset): (u32, usize),
-    header: &Header,
-) -> Option<List> {
-    let mut list = List {
-        count: header.sge_count.into(),
-        ..List::default()
-    };
-    let sges = list.sges[..shape.max_sges as usize].get_mut(..list.count)?;
-    memory.read(shape.ring.slot(index) + offset, sges.as_mut_bytes());
-    list.bytes = sges.iter().map(|sge| u64::from(sge.length.get())).sum();
-    Some(list)
+    /// Copies the list at an index and an offset, unless it is longer than the queue allows.
+    #[inline]
+    pub fn read(shape: &QueueShape, ring: &View<'_>, at: (u32, usize), count: u8) -> Option<Self> {
+        let mut list = Self::default();
+        let sges = list.sges[..shape.max_sges as usize].get_mut(..count.into())?;
+        ring.read(shape.ring.slot(at.0) + at.1, sges.as_mut_bytes());
+        list.bytes = sges.iter().map(|sge| u64::from(sge.length.get())).sum();
+        list.count = count.into();
+        Some(list)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,7 +81,7 @@ impl Wqe {
 
     /// Checks all but the keys, and says what the transport is to do.
     #[inline]
-    pub fn decode(&self, (max_inline, flags, ord): (u32, QpFlags, u16)) -> Result<Request, Status> {
+    pub fn decode(&self, (max_inline, flags, ord): (u32, QpFlags, u16)) -> Result<Request> {
         let (request, kind) = (&self.request, self.request.kind());
         let (operand, compare) = (request.operand.get(), request.argument.get());
         let op = match kind {
@@ -204,7 +196,7 @@ impl SendQueue {
         self.wqes.push_back(Wqe {
             index,
             request,
-            list: read_list(&self.shape, memory, place, &request.header),
+            list: List::read(&self.shape, memory, place, request.header.sge_count),
             stage: Stage::Queued,
         });
         Ok(self.wqes.back_mut())

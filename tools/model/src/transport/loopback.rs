@@ -10,7 +10,8 @@ use crate::{
     core::Core,
     qp::{State, BATCH},
     schedule::Turn,
-    table::{PerQp, QpId},
+    table::PerQp,
+    QpId, Result,
 };
 use rnic_transport::{Buffer, Delivery, Op, QueuePair as _, Request, Violation, WqeId};
 use rnic_wr::{cmd::Counter, status::Status};
@@ -30,6 +31,7 @@ pub enum End {
     PeerRefused(Violation, Option<WqeId>),
 }
 
+#[derive(Default)]
 struct Link {
     peer: QpId,
     /// How long a message waits for a receive. Without it, the QPs' RNR settings say.
@@ -48,19 +50,15 @@ impl Loopback {
     /// Links two QPs, or one with itself.
     pub fn join(&mut self, one: QpId, other: QpId, receive_wait: Option<Duration>) {
         for (id, peer) in [(one, other), (other, one)] {
-            let current = None;
-            *self.links.of(id) = Some(Link {
-                peer,
-                receive_wait,
-                current,
-            });
+            let link = self.links.of(id).insert(Link::default());
+            (link.peer, link.receive_wait) = (peer, receive_wait);
         }
     }
 }
 
 impl Transport for Loopback {
     #[inline]
-    fn kick(&mut self, core: &mut Core, id: QpId) -> Result<Turn, Status> {
+    fn kick(&mut self, core: &mut Core, id: QpId) -> Result<Turn> {
         let link = self.links.of(id).as_mut().ok_or(Status::INVALID_QP_STATE)?;
         let (peer, mut qp) = (link.peer, core.qp(id)?);
         if qp.receive_posted() {
@@ -76,28 +74,23 @@ impl Transport for Loopback {
         }
         let mut bytes = 0;
         for count in 0..BATCH {
-            let next = link
-                .current
-                .take()
-                .or_else(|| Some((qp.take_request()?, 0)));
-            let (request, moved) = match next {
+            let next = (link.current.take()).or_else(|| Some((qp.take_request()?, 0)));
+            let (request, mut moved) = match next {
                 None if count == 0 => return Ok(qp.rest()),
                 None => break,
                 Some(next) => next,
             };
-            let outcome = transfer(core, (id, peer), &request, moved, TURN_BYTES - bytes);
-            qp = core.qp(id)?;
+            // An atomic is not split.
+            let part = (request.length - moved).min((TURN_BYTES - bytes).max(8));
+            let outcome = transfer(core, (id, peer), &request, &mut moved, part);
+            (qp, bytes) = (core.qp(id)?, bytes + part);
             match outcome {
-                Ok(part) if moved + part == request.length => {
-                    qp.counters.add(Counter::TX_BYTES, request.length.into());
-                    qp.counters.add(Counter::RX_BYTES, request.length.into());
+                Ok(()) if moved == request.length => {
+                    qp.counters.add(Counter::TX_BYTES, moved.into());
+                    qp.counters.add(Counter::RX_BYTES, moved.into());
                     qp.complete(request.wqe);
-                    bytes += part;
                 }
-                Ok(part) => {
-                    link.current = Some((request, moved + part));
-                    bytes += part;
-                }
+                Ok(()) => link.current = Some((request, moved)),
                 // The requester has failed by itself.
                 Err(_) if !qp.is_connected() => break,
                 Err(violation) => {
@@ -105,10 +98,9 @@ impl Transport for Loopback {
                         link.current = Some((request, moved));
                         return Ok(Turn::Blocked);
                     }
-                    self.ends
-                        .extend((peer != id).then_some((peer, End::Refused(violation))));
-                    self.ends
-                        .push_back((id, End::PeerRefused(violation, Some(request.wqe))));
+                    let (ends, wqe) = (&mut self.ends, Some(request.wqe));
+                    ends.extend((peer != id).then_some((peer, End::Refused(violation))));
+                    ends.push_back((id, End::PeerRefused(violation, wqe)));
                     break;
                 }
             }
@@ -119,7 +111,7 @@ impl Transport for Loopback {
         Ok(Turn::Worked(bytes))
     }
 
-    fn detach(&mut self, _: &mut Core, id: QpId, parting: Parting) {
+    fn detach(&mut self, id: QpId, parting: Parting) {
         let end = match parting {
             Parting::Abort => Some(End::PeerAborted),
             Parting::Fail => Some(End::PeerRefused(Violation::Local, None)),
@@ -137,29 +129,25 @@ impl Transport for Loopback {
 impl Link {
     /// Whether the message that has found no receive is to wait on.
     #[cold]
-    fn may_wait(&self, core: &mut Core, id: QpId) -> Result<bool, Status> {
+    fn may_wait(&self, core: &mut Core, id: QpId) -> Result<bool> {
         let (retries, responder) = (core.qp(id)?.retries, core.qp(self.peer)?);
         let limit = (self.receive_wait).or_else(|| retries.for_receive(&responder.retries));
-        let deadline = responder
-            .waiting
-            .zip(limit)
-            .map(|(since, limit)| since + limit);
+        let deadline = limit.and_then(|limit| Some(responder.waiting? + limit));
         Ok(!deadline.is_some_and(|deadline| core.schedule.has_passed(id, deadline)))
     }
 }
 
-/// Moves up to `budget` more bytes, and ends the message if they were the last. Returns how many.
+/// Moves `part` more bytes, and ends the message if they were the last.
 #[inline]
 fn transfer(
     core: &mut Core,
     (id, peer): (QpId, QpId),
     request: &Request,
-    moved: u32,
-    budget: u32,
-) -> Result<u32, Violation> {
+    moved: &mut u32,
+    part: u32,
+) -> Result<(), Violation> {
     let &Request { wqe, op, key, .. } = request;
-    let (offset, left) = (u64::from(moved), request.length - moved);
-    let part = left.min(budget.max(8));
+    let (offset, left) = (u64::from(*moved), request.length - *moved);
     let mut requester = core.qp(id).or(Err(Violation::Local))?;
     requester.gather(Buffer::Source(wqe), offset, part, part)?;
 
@@ -175,18 +163,17 @@ fn transfer(
         Op::Atomic(atomic) => {
             let old = responder.atomic(key, address, atomic)?;
             (core.memory.dma.spans(&core.memory.local)).write(&old.to_ne_bytes());
-            return Ok(part);
+            *moved += part;
+            return Ok(());
         }
     };
-    let memory = &responder.memory;
-    let (local, remote) = (
-        memory.dma.spans(&memory.local),
-        memory.dma.spans(&memory.remote),
-    );
+    let (dma, memory) = (&responder.memory.dma, &responder.memory);
+    let (local, remote) = (dma.spans(&memory.local), dma.spans(&memory.remote));
     match op {
         Op::Read => local.copy_from(&remote),
         _ => remote.copy_from(&local),
     }
+    *moved += part;
     let sends = matches!(op, Op::Send | Op::SendInvalidate);
     if part == left && (sends || request.immediate.is_some()) {
         responder.deliver(Delivery {
@@ -197,5 +184,5 @@ fn transfer(
             written: !sends,
         })?;
     }
-    Ok(part)
+    Ok(())
 }

@@ -10,8 +10,7 @@
 pub mod iwarp;
 mod loopback;
 
-use crate::{core::Core, schedule::Turn, table::QpId};
-use rnic_wr::status::Status;
+use crate::{core::Core, schedule::Turn, QpId, Result};
 
 /// What the peer learns when a QP leaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,10 +24,10 @@ pub(crate) enum Parting {
 
 pub(crate) trait Transport {
     /// Gives a connected QP its turn. It may have work, or the receive that a message waits for.
-    fn kick(&mut self, core: &mut Core, id: QpId) -> Result<Turn, Status>;
+    fn kick(&mut self, core: &mut Core, id: QpId) -> Result<Turn>;
 
     /// Takes a QP off its connection, or off the attempt at one.
-    fn detach(&mut self, core: &mut Core, id: QpId, parting: Parting);
+    fn detach(&mut self, id: QpId, parting: Parting);
 
     fn connections(&self) -> usize;
 }

@@ -2,8 +2,8 @@
 
 //! The adapter's addresses, routes and link state.
 
-use super::{Connection, Iwarp, Link};
-use crate::{core::Core, schedule::Timer};
+use super::{network::Ends, Connection, Iwarp, Link};
+use crate::{core::Core, schedule::Timer, Result};
 use ipnet::IpNet;
 use rnic_wr::{limits::MAX_ADDRESSES, status::Status};
 use std::net::IpAddr;
@@ -15,7 +15,7 @@ pub struct Addresses {
     pub link_down: bool,
 }
 
-fn push(list: &mut Vec<IpNet>, prefix: IpNet) -> Result<(), Status> {
+fn push(list: &mut Vec<IpNet>, prefix: IpNet) -> Result {
     let fits = list.len() < MAX_ADDRESSES;
     fits.then(|| list.push(prefix))
         .ok_or(Status::INSUFFICIENT_RESOURCES)
@@ -26,7 +26,7 @@ impl Addresses {
         self.own.iter().any(|own| own.addr() == ip)
     }
 
-    pub fn add(&mut self, prefix: IpNet) -> Result<(), Status> {
+    pub fn add(&mut self, prefix: IpNet) -> Result {
         let ip = prefix.addr();
         if ip.is_unspecified() || ip.is_multicast() || ip != ip.to_canonical() {
             return Err(Status::INVALID_ADDRESS);
@@ -37,21 +37,21 @@ impl Addresses {
         push(&mut self.own, prefix)
     }
 
-    pub fn add_route(&mut self, prefix: IpNet) -> Result<(), Status> {
+    pub fn add_route(&mut self, prefix: IpNet) -> Result {
         if self.routes.contains(&prefix.trunc()) {
             return Err(Status::IN_USE);
         }
         push(&mut self.routes, prefix.trunc())
     }
 
-    pub fn del_route(&mut self, prefix: IpNet) -> Result<(), Status> {
+    pub fn del_route(&mut self, prefix: IpNet) -> Result {
         let place = self.routes.iter().position(|own| *own == prefix.trunc());
         self.routes.remove(place.ok_or(Status::NOT_FOUND)?);
         Ok(())
     }
 
     /// The address from which to reach `remote`: `wanted`, unless that is a wildcard.
-    pub fn source(&self, wanted: IpAddr, remote: IpAddr) -> Result<IpAddr, Status> {
+    pub fn source(&self, wanted: IpAddr, remote: IpAddr) -> Result<IpAddr> {
         let on_subnet = self.own.iter().find(|own| own.contains(&remote));
         if !self.owns(remote) {
             let routed = self.routes.iter().any(|route| route.contains(&remote));
@@ -80,7 +80,7 @@ pub fn is_link_local(ip: IpAddr) -> bool {
 }
 
 impl Iwarp {
-    pub fn add_address(&mut self, core: &mut Core, prefix: IpNet) -> Result<(), Status> {
+    pub fn add_address(&mut self, core: &mut Core, prefix: IpNet) -> Result {
         self.addresses.add(prefix)?;
         for (listener, place) in self.endpoints.listeners() {
             // The listener still serves the other addresses, and the local link.
@@ -91,26 +91,22 @@ impl Iwarp {
     }
 
     /// Removes an address, and ends its connections.
-    pub fn del_address(&mut self, core: &mut Core, ip: IpAddr) -> Result<(), Status> {
+    pub fn del_address(&mut self, core: &mut Core, ip: IpAddr) -> Result {
         let place = self.addresses.own.iter().position(|own| own.addr() == ip);
         (self.addresses.own).remove(place.ok_or(Status::NOT_FOUND)?);
-        self.cut_all(core, Status::ADDR_NOT_AVAIL, |connection| {
-            let ends = connection
-                .ends
-                .map(|ends| [ends.local.ip(), ends.remote.ip()]);
-            ends.is_some_and(|ends| ends.contains(&ip))
-        })?;
+        let uses = |ends: Ends| ends.local.ip() == ip || ends.remote.ip() == ip;
+        let hit = |own: &Connection| own.ends.is_some_and(uses);
+        self.cut_all(core, Status::ADDR_NOT_AVAIL, hit)?;
         self.tcp.del_address(ip);
         Ok(())
     }
 
     /// Follows the guest's interface, and the adapter's own link, which the local link needs too.
-    pub fn update_link(&mut self, core: &mut Core) -> Result<(), Status> {
+    pub fn update_link(&mut self, core: &mut Core) -> Result {
         let (outward, all) = (self.addresses.link_down, core.faults.link_down);
         self.tcp.set_link(!outward && !all);
-        self.cut_all(core, Status::NET_DOWN, |own| {
-            all || (outward && own.link == Link::Tcp)
-        })?;
+        let hit = |own: &Connection| all || (outward && own.link == Link::Tcp);
+        self.cut_all(core, Status::NET_DOWN, hit)?;
         self.seek_all(core)
     }
 
@@ -119,11 +115,10 @@ impl Iwarp {
         core: &mut Core,
         refusal: Status,
         hit: impl Fn(&Connection) -> bool,
-    ) -> Result<(), Status> {
+    ) -> Result {
         let cut = (self.connections.iter()).filter(|(_, own)| own.link != Link::None && hit(own));
         let cut: Vec<_> = cut.map(|(id, _)| id).collect();
-        cut.into_iter()
-            .try_for_each(|id| self.cut(core, id, refusal))
+        (cut.into_iter()).try_for_each(|id| self.cut(core, id, refusal))
     }
 }
 

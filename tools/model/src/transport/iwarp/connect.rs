@@ -5,17 +5,18 @@
 use super::{
     endpoints::{Origin, Phase, Step, Undecided},
     network::Ends,
-    tcp::{Frame, Reply, SocketId},
+    tcp::{Frame, Reply},
     Iwarp, Link,
 };
 use crate::{
     core::Core,
     qp::{Change, State},
     schedule::Timer,
-    table::QpId,
     timing::REQUEST,
     transport::Parting,
+    QpId, Result,
 };
+use ipnet::IpNet;
 use rnic_iwarp::{startup::MAX_IRD, Mode};
 use rnic_transport::Depths;
 use rnic_wr::{
@@ -48,35 +49,30 @@ pub fn describe(ends: Option<Ends>, depths: Depths) -> Connection {
 }
 
 impl Iwarp {
-    /// Makes a bound endpoint listen, on the host too at each address that it covers.
-    pub fn listen(&mut self, handle: u32, backlog: u32) -> Result<(), Status> {
+    pub fn bind(&mut self, handle: u32, local: SocketAddr) -> Result {
+        let owned = self.addresses.owns(local.ip().to_canonical());
+        self.endpoints.bind(handle, local, owned)
+    }
+
+    /// Makes a bound endpoint listen, on the host too at each address that the host has.
+    pub fn listen(&mut self, handle: u32, backlog: u32) -> Result {
         self.endpoints.listen(handle, backlog, |place| {
-            let mut own = self.addresses.own.iter();
-            let opened =
-                own.try_for_each(
-                    |own| match self.tcp.listen(handle, place, own.addr(), false) {
-                        // The listener still serves the other addresses, and the local link.
-                        Err(Status::ADDR_NOT_AVAIL) => Ok(()),
-                        other => other,
-                    },
-                );
-            opened.inspect_err(|_| self.tcp.unlisten(|listener, _| listener == handle))
+            let open = |own: &IpNet| self.tcp.listen(handle, place, own.addr(), false).err();
+            let mut failures = self.addresses.own.iter().filter_map(open);
+            let failure = failures.find(|status| *status != Status::ADDR_NOT_AVAIL);
+            failure.inspect(|_| self.tcp.unlisten(|listener, _| listener == handle));
+            failure.map_or(Ok(()), Err)
         })
     }
 
-    pub fn destroy_endpoint(&mut self, handle: u32) -> Result<(), Status> {
+    pub fn destroy_endpoint(&mut self, handle: u32) -> Result {
         self.endpoints.destroy(handle)?;
         self.tcp.unlisten(|listener, _| listener == handle);
         Ok(())
     }
 
     /// A failure after the checks is an event.
-    pub fn connect(
-        &mut self,
-        core: &mut Core,
-        id: QpId,
-        mut connect: Connect<'_>,
-    ) -> Result<(), Status> {
+    pub fn connect(&mut self, core: &mut Core, id: QpId, mut connect: Connect<'_>) -> Result {
         let Ends { local, remote } = &mut connect.ends;
         local.set_ip(local.ip().to_canonical());
         remote.set_ip(remote.ip().to_canonical());
@@ -97,7 +93,7 @@ impl Iwarp {
         let link = match source {
             _ if core.faults.link_down => Err(Status::NET_DOWN),
             Ok(_) if here => self.request_here(core, id, &connect),
-            Ok(_) => (self.tcp.connect(core, id, &connect, true)).and(Ok(Link::Tcp)),
+            Ok(_) => (self.tcp.connect(id, &connect, true)).and(Ok(Link::Tcp)),
             Err(status) => Err(status),
         };
         match link {
@@ -107,21 +103,13 @@ impl Iwarp {
         Ok(())
     }
 
-    fn request_here(
-        &mut self,
-        core: &mut Core,
-        id: QpId,
-        connect: &Connect<'_>,
-    ) -> Result<Link, Status> {
+    fn request_here(&mut self, core: &mut Core, id: QpId, connect: &Connect<'_>) -> Result<Link> {
         let Ends { local, remote } = connect.ends;
         let listener = self.endpoints.listener(remote.ip(), remote.port());
         let request = Undecided {
             listener: listener.ok_or(Status::CONN_REFUSED)?,
             origin: Origin::Local(id),
-            ends: Ends {
-                local: remote,
-                remote: local,
-            },
+            ends: Ends::new(remote, local),
             depths: connect.depths,
         };
         let handle = self.offer(core, request, connect.private_data);
@@ -134,18 +122,15 @@ impl Iwarp {
         core: &mut Core,
         (handle, id): (u32, QpId),
         remote: SocketAddr,
-        private_data: &[u8],
-    ) -> Result<(), Status> {
+        data: &[u8],
+    ) -> Result {
         let endpoint = self.endpoints.get(handle)?;
-        let (phase, local) = (
-            endpoint.phase.after(Step::Connect(id))?,
-            endpoint.place.local,
-        );
+        let phase = endpoint.phase.after(Step::Connect(id))?;
         let connect = Connect {
-            ends: Ends { local, remote },
+            ends: Ends::new(endpoint.place.local, remote),
             depths: core.qp(id)?.depths,
             tos: endpoint.place.tos,
-            private_data,
+            private_data: data,
         };
         self.connect(core, id, connect)?;
         self.endpoints.get(handle)?.phase = phase;
@@ -164,50 +149,39 @@ impl Iwarp {
     }
 
     /// Ends an endpoint's listening, or closes its connection in order.
-    pub fn shutdown(&mut self, core: &mut Core, handle: u32) -> Result<(), Status> {
+    pub fn shutdown(&mut self, core: &mut Core, handle: u32) -> Result {
         let endpoint = self.endpoints.get(handle)?;
         endpoint.phase = endpoint.phase.after(Step::Shutdown)?;
         self.tcp.unlisten(|listener, _| listener == handle);
         self.qp_of(handle).map_or(Ok(()), |id| self.close(core, id))
     }
 
-    pub(super) fn replied(
-        &mut self,
-        core: &mut Core,
-        id: QpId,
-        reply: Result<Reply, Status>,
-    ) -> Result<(), Status> {
+    pub(super) fn replied(&mut self, core: &mut Core, id: QpId, reply: Result<Reply>) -> Result {
         let reply = match reply {
             Ok(reply) => reply,
             Err(status) => return self.refused(core, id, status, &[]),
         };
-        let Frame { ends, startup } = &reply.frame;
+        let Frame { ends, startup, .. } = &reply.frame;
         let (status, data) = match &startup.private_data[..] {
             data if data.len() > MAX_PRIVATE_DATA => (Status::INVALID_PRIVATE_DATA_LENGTH, &[][..]),
             data if startup.reject => (Status::CONN_REJECTED, data),
             _ if reply.fault.is_some() => (Status::CONN_ABORTED, &[][..]),
             data => {
                 self.tcp
-                    .open(core, id, reply.socket, reply.terms, Mode::Standard);
+                    .open(id, reply.frame.socket, reply.terms, Mode::Standard);
                 self.connections.of(id).ends = Some(*ends);
                 core.qp(id)?.qp.depths = reply.terms.depths;
                 return self.established(core, id, data);
             }
         };
-        self.tcp
-            .decline(core, &reply, status == Status::CONN_ABORTED);
+        self.tcp.decline(&reply, status == Status::CONN_ABORTED);
         self.refused(core, id, status, data)
     }
 
-    fn established(
-        &mut self,
-        core: &mut Core,
-        id: QpId,
-        private_data: &[u8],
-    ) -> Result<(), Status> {
+    fn established(&mut self, core: &mut Core, id: QpId, data: &[u8]) -> Result {
         core.qp(id)?.change(Change::Establish)?;
         core.schedule.wake(id);
-        self.report_connect(core, id, Status::OK, private_data)
+        self.report(core, id, Status::OK, data)
     }
 
     pub(super) fn refused(
@@ -215,21 +189,15 @@ impl Iwarp {
         core: &mut Core,
         id: QpId,
         status: Status,
-        private_data: &[u8],
-    ) -> Result<(), Status> {
+        data: &[u8],
+    ) -> Result {
         self.detach(core, id, Parting::Abort)?;
         core.qp(id)?.change(Change::Refuse)?;
         self.connections.of(id).endpoint = 0;
-        self.report_connect(core, id, status, private_data)
+        self.report(core, id, status, data)
     }
 
-    fn report_connect(
-        &mut self,
-        core: &mut Core,
-        id: QpId,
-        status: Status,
-        private_data: &[u8],
-    ) -> Result<(), Status> {
+    fn report(&mut self, core: &mut Core, id: QpId, status: Status, data: &[u8]) -> Result {
         let qp = core.qp(id)?;
         let connection = describe(self.connections.of(id).ends, qp.depths);
         let mut event = qp.event(EventId::ACTIVE_CONNECT_RESULTS);
@@ -240,41 +208,30 @@ impl Iwarp {
             raddr: connection.remote.ipv4(),
             lport: connection.local.port,
             rport: connection.remote.port,
-            private_data: PrivateData::new(private_data).unwrap_or_default(),
+            private_data: PrivateData::new(data).unwrap_or_default(),
             extension: connection,
         });
         Ok(())
     }
 
-    pub(super) fn requested(
-        &mut self,
-        core: &mut Core,
-        listener: u32,
-        socket: SocketId,
-        frame: &Frame,
-    ) {
-        let unstated = Depths {
-            ird: MAX_IRD,
-            ord: MAX_IRD,
-        };
+    pub(super) fn requested(&mut self, core: &mut Core, listener: u32, frame: Frame) -> Result {
+        let (socket, ends, startup) = (frame.socket, frame.ends, frame.startup);
         let request = Undecided {
             listener,
             origin: Origin::Tcp(socket),
-            ends: frame.ends,
-            depths: frame.startup.depths(MAX_IRD).unwrap_or(unstated),
+            ends,
+            depths: startup.depths(MAX_IRD).unwrap_or(Depths::both(MAX_IRD)),
         };
-        if self
-            .offer(core, request, &frame.startup.private_data)
-            .is_none()
-        {
-            self.tcp.reject(core, socket, &[]);
+        if self.offer(core, request, &startup.private_data).is_none() {
+            self.tcp.reject(socket, &[]);
         }
+        Ok(())
     }
 
     /// Tells the host of a request, if there is room for it. Returns its handle.
-    fn offer(&mut self, core: &mut Core, request: Undecided, private_data: &[u8]) -> Option<u32> {
+    fn offer(&mut self, core: &mut Core, request: Undecided, data: &[u8]) -> Option<u32> {
         let events = &mut core.queues.events;
-        let private_data = PrivateData::new(private_data).filter(|_| !events.is_congested())?;
+        let private_data = PrivateData::new(data).filter(|_| !events.is_congested())?;
         let (handle, context) = self.endpoints.add_request(request)?;
         (core.schedule).start(Timer::Request(handle), core.schedule.now + REQUEST);
         let extension = describe(Some(request.ends), request.depths);
@@ -294,7 +251,7 @@ impl Iwarp {
         Some(handle)
     }
 
-    fn decide(&mut self, core: &mut Core, handle: u32) -> Result<Undecided, Status> {
+    fn decide(&mut self, core: &mut Core, handle: u32) -> Result<Undecided> {
         core.schedule.cancel(Timer::Request(handle));
         self.endpoints.take_request(handle)
     }
@@ -302,10 +259,11 @@ impl Iwarp {
     pub fn accept(
         &mut self,
         core: &mut Core,
-        (handle, id): (u32, QpId),
+        handle: u32,
+        id: QpId,
         mut depths: Depths,
-        private_data: &[u8],
-    ) -> Result<Depths, Status> {
+        data: &[u8],
+    ) -> Result<Depths> {
         depths.ord = depths.ord.min(self.endpoints.request(handle)?.depths.ird);
         let mut qp = core.qp(id)?;
         qp.change(Change::Accept)?;
@@ -313,38 +271,28 @@ impl Iwarp {
         qp.wake();
         let request = self.decide(core, handle)?;
         self.connections.of(id).ends = Some(request.ends);
+        let reply = (depths, data, Mode::Standard);
+        let reset = EventId::LLP_CONNECTION_RESET;
         match request.origin {
-            Origin::Tcp(socket)
-                if self
-                    .tcp
-                    .accept(core, id, socket, (depths, private_data), Mode::Standard) =>
-            {
+            Origin::Tcp(socket) if self.tcp.accept(id, socket, reply) => {
                 self.connections.of(id).link = Link::Tcp;
             }
             Origin::Local(peer) => {
                 self.join(id, peer, false);
                 let theirs = &mut core.qp(peer)?.qp.depths;
                 theirs.ord = theirs.ord.min(depths.ird);
-                self.established(core, peer, private_data)?;
+                self.established(core, peer, data)?;
             }
-            _ => core
-                .qp(id)?
-                .enter_error(Some(EventId::LLP_CONNECTION_RESET)),
+            _ => core.qp(id)?.enter_error(Some(reset)),
         }
         Ok(depths)
     }
 
     /// `status` is what a QP of this adapter is told.
-    pub fn reject(
-        &mut self,
-        core: &mut Core,
-        handle: u32,
-        status: Status,
-        private_data: &[u8],
-    ) -> Result<(), Status> {
+    pub fn reject(&mut self, core: &mut Core, handle: u32, status: Status, data: &[u8]) -> Result {
         match self.decide(core, handle)?.origin {
-            Origin::Local(id) => self.refused(core, id, status, private_data)?,
-            Origin::Tcp(socket) => self.tcp.reject(core, socket, private_data),
+            Origin::Local(id) => self.refused(core, id, status, data)?,
+            Origin::Tcp(socket) => self.tcp.reject(socket, data),
             Origin::Gone => {}
         }
         Ok(())

@@ -6,9 +6,9 @@ use super::{tcp::End, Connection, Iwarp, Link};
 use crate::{
     core::Core,
     qp::{Change, State},
-    table::QpId,
     timing::CLOSE,
     transport::{loopback, Parting, Transport as _},
+    QpId, Result,
 };
 use rnic_iwarp::{segment::Queue, Cause, Ending, Fault};
 use rnic_transport::{Access, Denial, Violation};
@@ -34,60 +34,56 @@ impl From<loopback::End> for End {
 
 impl Iwarp {
     /// Makes a transition that the host has asked for.
-    pub fn modify(&mut self, core: &mut Core, id: QpId, next: QpState) -> Result<(), Status> {
+    pub fn modify(&mut self, core: &mut Core, id: QpId, next: QpState) -> Result {
         match next {
             QpState::IDLE => self.release(core, id).and_then(|()| core.qp(id)?.reset()),
             QpState::CLOSING => self.close(core, id),
-            QpState::TERMINATE => self.enter_error(core, id, None, Parting::Fail),
-            QpState::ERROR => self.enter_error(core, id, None, Parting::Abort),
+            QpState::TERMINATE => self.end(core, id, None, Parting::Fail),
+            QpState::ERROR => self.end(core, id, None, Parting::Abort),
             _ => Ok(()),
         }
     }
 
     /// Aborts a QP's connection, and forgets all about it.
-    pub fn release(&mut self, core: &mut Core, id: QpId) -> Result<(), Status> {
+    pub fn release(&mut self, core: &mut Core, id: QpId) -> Result {
         self.detach(core, id, Parting::Abort)?;
         *self.connections.of(id) = Connection::default();
         Ok(())
     }
 
-    pub(super) fn close(&mut self, core: &mut Core, id: QpId) -> Result<(), Status> {
+    pub(super) fn close(&mut self, core: &mut Core, id: QpId) -> Result {
         let mut qp = core.qp(id)?;
         if qp.begin_close().is_ok() {
             self.connections.of(id).close_by = Some(qp.schedule.now + CLOSE);
         } else if qp.state != State::Closing {
-            self.enter_error(core, id, None, Parting::Abort)?;
+            self.end(core, id, None, Parting::Abort)?;
         }
         Ok(())
     }
 
-    pub(super) fn abort_close(&mut self, core: &mut Core, id: QpId) -> Result<(), Status> {
+    pub(super) fn abort_close(&mut self, core: &mut Core, id: QpId) -> Result {
         let cause = match core.qp(id)?.sq.is_drained() {
             true => EventId::LLP_CONNECTION_LOST,
             false => EventId::BAD_CLOSE,
         };
-        self.enter_error(core, id, Some(cause), Parting::Abort)
+        self.end(core, id, Some(cause), Parting::Abort)
     }
 
-    pub(super) fn enter_error(
+    /// `cause` is `None` when the host has asked for it.
+    pub fn end(
         &mut self,
         core: &mut Core,
         id: QpId,
         cause: Option<EventId>,
-        parting: Parting,
-    ) -> Result<(), Status> {
-        self.detach(core, id, parting)?;
+        how: Parting,
+    ) -> Result {
+        self.detach(core, id, how)?;
         core.qp(id)?.enter_error(cause);
         Ok(())
     }
 
     /// Takes a QP off its link.
-    pub(super) fn detach(
-        &mut self,
-        core: &mut Core,
-        id: QpId,
-        parting: Parting,
-    ) -> Result<(), Status> {
+    pub(super) fn detach(&mut self, core: &mut Core, id: QpId, parting: Parting) -> Result {
         core.qp(id)?.disconnect();
         let connection = self.connections.of(id);
         connection.close_by = None;
@@ -99,15 +95,15 @@ impl Iwarp {
         match link {
             Link::None => {}
             Link::Requesting(request) => self.endpoints.orphan(request),
-            Link::Seeking => self.stop_seeking(core, id),
-            Link::Local(_) => self.loopback.detach(core, id, parting),
-            Link::Tcp => self.tcp.detach(core, id, parting),
+            Link::Seeking => self.stop_seeking(id),
+            Link::Local(_) => self.loopback.detach(id, parting),
+            Link::Tcp => self.tcp.detach(id, parting),
         }
         Ok(())
     }
 
     /// The way to a QP's peer has gone. One that is still connecting is told `refusal`.
-    pub(super) fn cut(&mut self, core: &mut Core, id: QpId, refusal: Status) -> Result<(), Status> {
+    pub(super) fn cut(&mut self, core: &mut Core, id: QpId, refusal: Status) -> Result {
         match self.connections.of(id).link {
             Link::Seeking => self.hang_up(core, id),
             _ if core.qp(id)?.state == State::Connecting => self.refused(core, id, refusal, &[])?,
@@ -117,7 +113,7 @@ impl Iwarp {
     }
 
     /// Injects a reset of a QP's connection. Fails if there is none.
-    pub fn reset_connection(&mut self, core: &mut Core, id: QpId) -> Result<(), Status> {
+    pub fn reset_connection(&mut self, core: &mut Core, id: QpId) -> Result {
         let reset = EventId::LLP_CONNECTION_RESET;
         match (core.qp(id)?.is_connected(), self.connections.of(id).link) {
             (true, Link::Local(peer)) => self.break_off(core, peer, reset)?,
@@ -127,13 +123,13 @@ impl Iwarp {
         self.break_off(core, id, reset)
     }
 
-    fn break_off(&mut self, core: &mut Core, id: QpId, cause: EventId) -> Result<(), Status> {
-        self.tcp.detach(core, id, Parting::Abort);
+    fn break_off(&mut self, core: &mut Core, id: QpId, cause: EventId) -> Result {
+        self.tcp.detach(id, Parting::Abort);
         self.ended(core, id, End::Broken(cause))
     }
 
     /// A transport has reported that a QP's connection is over.
-    pub(super) fn ended(&mut self, core: &mut Core, id: QpId, end: End) -> Result<(), Status> {
+    pub(super) fn ended(&mut self, core: &mut Core, id: QpId, end: End) -> Result {
         let connection = self.connections.of(id);
         // Both ends of the local link may have ended it at once.
         if !matches!(connection.link, Link::Tcp | Link::Local(_)) {
@@ -163,18 +159,16 @@ impl Iwarp {
                 if let (Some(wqe), Some(status)) = (ending.culprit, status(&ending, paired)) {
                     qp.blame(Some(wqe), status);
                 }
+                let cause = (ending.fault).map_or(EventId::TERMINATE_MESSAGE_RECEIVED, event);
                 let (sent, crc) = (ending.fault.is_some(), ending.fault == Some(Fault::Crc));
                 qp.counters.add(Counter::TERMINATES_SENT, sent.into());
-                qp.counters
-                    .add(Counter::TERMINATES_RECEIVED, (!sent).into());
+                (qp.counters).add(Counter::TERMINATES_RECEIVED, (!sent).into());
                 qp.counters.add(Counter::CRC_ERRORS, crc.into());
                 connection.ending = Some(ending.into());
-                ending
-                    .fault
-                    .map_or(EventId::TERMINATE_MESSAGE_RECEIVED, event)
+                cause
             }
         };
-        self.enter_error(core, id, Some(cause), Parting::Silent)
+        self.end(core, id, Some(cause), Parting::Silent)
     }
 }
 

@@ -2,8 +2,8 @@
 
 //! Endpoints, their ports, and undecided connection requests. They share one space of handles.
 
-use super::{addresses::Addresses, network::Ends, tcp::SocketId};
-use crate::table::{QpId, Table};
+use super::{network::Ends, tcp::SocketId};
+use crate::{table::SparseTable, QpId, Result};
 use rnic_transport::Depths;
 use rnic_wr::{
     limits::{MAX_ENDPOINTS, MAX_QPS},
@@ -12,13 +12,12 @@ use rnic_wr::{
 use std::{
     collections::BTreeSet,
     net::{IpAddr, SocketAddr},
-    ops::RangeInclusive,
 };
 
 const MAX_REQUESTS: usize = MAX_QPS as usize;
 /// What a backlog of zero stands for.
 const DEFAULT_BACKLOG: u32 = 256;
-const EPHEMERAL_PORTS: RangeInclusive<u16> = 49152..=65535;
+const FIRST_EPHEMERAL_PORT: u16 = 49152;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -38,7 +37,7 @@ pub enum Step {
 }
 
 impl Phase {
-    pub fn after(self, step: Step) -> Result<Self, Status> {
+    pub fn after(self, step: Step) -> Result<Self> {
         match (self, step) {
             (Self::Unbound, Step::Bind) | (Self::Listening, Step::Shutdown) => Ok(Self::Bound),
             (Self::Bound, Step::Listen) => Ok(Self::Listening),
@@ -61,6 +60,15 @@ pub struct Listen {
 }
 
 impl Listen {
+    pub fn at(local: SocketAddr) -> Self {
+        Self {
+            local,
+            v6_only: false,
+            tos: 0,
+            backlog: 0,
+        }
+    }
+
     /// Whether a connection to the adapter's address `ip` reaches this listener.
     pub fn covers(&self, ip: IpAddr) -> bool {
         let own = self.local.ip();
@@ -102,66 +110,50 @@ pub enum Entry {
     Request(Undecided),
 }
 
+#[derive(Default)]
 pub struct Endpoints {
-    pub table: Table<Entry>,
+    pub table: SparseTable<Entry>,
     /// The bound endpoints, by port.
     ports: BTreeSet<(u16, u32)>,
     requests: usize,
     last_port: u16,
 }
 
-impl Default for Endpoints {
-    fn default() -> Self {
-        let capacity = (MAX_ENDPOINTS + MAX_QPS).next_power_of_two();
-        Self {
-            table: Table::sparse(1, capacity, 1 << 16),
-            ports: BTreeSet::new(),
-            requests: 0,
-            last_port: *EPHEMERAL_PORTS.end(),
-        }
-    }
-}
-
 impl Endpoints {
     pub fn len(&self) -> usize {
-        self.table.len()
+        self.table.objects.len()
     }
 
-    pub fn create(&mut self, user_context: u64) -> Result<u32, Status> {
+    pub fn create(&mut self, user_context: u64) -> Result<u32> {
         if self.len() - self.requests == MAX_ENDPOINTS as usize {
             return Err(Status::INSUFFICIENT_RESOURCES);
         }
-        self.table.insert(|_| {
-            Entry::Endpoint(Endpoint {
-                phase: Phase::Unbound,
-                user_context,
-                place: Listen {
-                    local: ([0; 4], 0).into(),
-                    v6_only: false,
-                    tos: 0,
-                    backlog: 0,
-                },
-                undecided: 0,
-            })
-        })
+        let endpoint = Endpoint {
+            phase: Phase::Unbound,
+            user_context,
+            place: Listen::at(([0; 4], 0).into()),
+            undecided: 0,
+        };
+        Ok(self.table.insert(|_| Entry::Endpoint(endpoint)))
     }
 
-    pub fn get(&mut self, handle: u32) -> Result<&mut Endpoint, Status> {
+    pub fn get(&mut self, handle: u32) -> Result<&mut Endpoint> {
         match self.table.get_mut(handle) {
             Some(Entry::Endpoint(endpoint)) => Ok(endpoint),
             _ => Err(Status::INVALID_EP),
         }
     }
 
-    pub fn destroy(&mut self, handle: u32) -> Result<(), Status> {
+    pub fn destroy(&mut self, handle: u32) -> Result {
         let port = self.get(handle)?.place.local.port();
         self.ports.remove(&(port, handle));
-        self.table.remove(handle);
+        self.table.objects.remove(&handle);
         Ok(())
     }
 
     pub fn listeners(&self) -> impl Iterator<Item = (u32, Listen)> + '_ {
-        self.table.iter().filter_map(|(handle, entry)| match entry {
+        let entries = self.table.objects.iter();
+        entries.filter_map(|(&handle, entry)| match entry {
             Entry::Endpoint(own) if own.phase == Phase::Listening => Some((handle, own.place)),
             _ => None,
         })
@@ -178,24 +170,19 @@ impl Endpoints {
     /// A port that no endpoint has. There are fewer endpoints than such ports.
     pub fn free_port(&mut self) -> u16 {
         loop {
-            let next = self.last_port.checked_add(1);
-            self.last_port = next.unwrap_or(*EPHEMERAL_PORTS.start());
+            self.last_port = self.last_port.wrapping_add(1).max(FIRST_EPHEMERAL_PORT);
             if self.on_port(self.last_port).next().is_none() {
                 return self.last_port;
             }
         }
     }
 
-    pub fn bind(
-        &mut self,
-        addresses: &Addresses,
-        handle: u32,
-        local: SocketAddr,
-    ) -> Result<(), Status> {
+    /// `owned` says whether the address is one of the adapter's.
+    pub fn bind(&mut self, handle: u32, local: SocketAddr, owned: bool) -> Result {
         let endpoint = self.get(handle)?;
         let (phase, mut place) = (endpoint.phase.after(Step::Bind)?, endpoint.place);
         let ip = local.ip().to_canonical();
-        if !(ip.is_unspecified() || ip.is_loopback() || addresses.owns(ip)) {
+        if !(ip.is_unspecified() || ip.is_loopback() || owned) {
             return Err(Status::ADDR_NOT_AVAIL);
         }
         let port = Some(local.port()).filter(|port| *port != 0);
@@ -216,8 +203,8 @@ impl Endpoints {
         &mut self,
         handle: u32,
         backlog: u32,
-        open: impl FnOnce(&Listen) -> Result<(), Status>,
-    ) -> Result<(), Status> {
+        open: impl FnOnce(&Listen) -> Result,
+    ) -> Result {
         let endpoint = self.get(handle)?;
         let phase = endpoint.phase.after(Step::Listen)?;
         endpoint.place.backlog = match backlog {
@@ -247,20 +234,19 @@ impl Endpoints {
         listener.undecided += 1;
         let context = listener.user_context;
         self.requests += 1;
-        let handle = self.table.insert(|_| Entry::Request(request)).ok()?;
-        Some((handle, context))
+        Some((self.table.insert(|_| Entry::Request(request)), context))
     }
 
-    pub fn request(&self, handle: u32) -> Result<Undecided, Status> {
+    pub fn request(&self, handle: u32) -> Result<Undecided> {
         match self.table.get(handle) {
             Some(Entry::Request(request)) => Ok(*request),
             _ => Err(Status::INVALID_EP),
         }
     }
 
-    pub fn take_request(&mut self, handle: u32) -> Result<Undecided, Status> {
+    pub fn take_request(&mut self, handle: u32) -> Result<Undecided> {
         let request = self.request(handle)?;
-        self.table.remove(handle);
+        self.table.objects.remove(&handle);
         self.requests -= 1;
         if let Ok(listener) = self.get(request.listener) {
             listener.undecided = listener.undecided.saturating_sub(1);

@@ -25,9 +25,8 @@ use crate::{
     core::Core,
     qp::State,
     schedule::{Timer, Turn},
-    table::{PerQp, QpId},
-    timing::RECEIVE_WAIT,
-    Config,
+    table::PerQp,
+    Config, QpId, Result,
 };
 use addresses::Addresses;
 use endpoints::Endpoints;
@@ -66,6 +65,7 @@ pub(crate) struct Connection {
     close_by: Option<Instant>,
 }
 
+#[derive(Default)]
 pub(crate) struct Iwarp {
     pub addresses: Addresses,
     pub endpoints: Endpoints,
@@ -77,14 +77,9 @@ pub(crate) struct Iwarp {
 
 impl Iwarp {
     pub fn new(config: &Config, network: Box<dyn Network>) -> Self {
-        let receive_wait = RECEIVE_WAIT * config.receive_wait.into();
         Self {
-            addresses: Addresses::default(),
-            endpoints: Endpoints::default(),
-            connections: PerQp::default(),
-            tcp: Tcp::new(config, network, receive_wait),
-            loopback: Loopback::default(),
-            seekers: Seekers::default(),
+            tcp: Tcp::new(config, network),
+            ..Self::default()
         }
     }
 
@@ -97,7 +92,7 @@ impl Iwarp {
 
     /// Gives a QP its turn.
     #[inline]
-    pub fn kick(&mut self, core: &mut Core, id: QpId) -> Result<Turn, Status> {
+    pub fn kick(&mut self, core: &mut Core, id: QpId) -> Result<Turn> {
         let (mut qp, connection) = (core.qp(id)?, self.connections.of(id));
         if (connection.close_by).is_some_and(|due| qp.schedule.has_passed(id, due)) {
             return self.abort_close(core, id).and(Ok(Turn::Blocked));
@@ -107,15 +102,12 @@ impl Iwarp {
             (_, Link::Seeking) => self.await_peer(core, id),
             (_, Link::Local(_)) => self.loopback.kick(core, id),
             (State::Rts | State::Closing, Link::Tcp) => self.tcp.kick(core, id),
-            (State::Connecting, Link::Tcp) | (_, Link::None | Link::Requesting(_)) => {
-                Ok(Turn::Blocked)
-            }
-            (State::Idle, Link::Tcp) => Err(Status::INVALID_QP_STATE),
+            (_, Link::None | Link::Requesting(_) | Link::Tcp) => Ok(Turn::Blocked),
         }
     }
 
     /// Acts on a timer that is not the core's.
-    pub fn expire(&mut self, core: &mut Core, timer: Timer) -> Result<(), Status> {
+    pub fn expire(&mut self, core: &mut Core, timer: Timer) -> Result {
         match timer {
             Timer::Connection(socket) => self.tcp.wake(socket),
             Timer::Request(handle) => self.reject(core, handle, Status::CONN_TIMEDOUT, &[])?,
@@ -127,7 +119,7 @@ impl Iwarp {
     /// Acts on what the core and the transports have reported, so that no report outlives the
     /// connection that it is about. It follows each turn, poll, timer and verb.
     #[inline]
-    pub fn settle(&mut self, core: &mut Core) -> Result<(), Status> {
+    pub fn settle(&mut self, core: &mut Core) -> Result {
         loop {
             if let Some(id) = core.schedule.failed.pop_front() {
                 self.detach(core, id, Parting::Fail)?;
@@ -141,21 +133,15 @@ impl Iwarp {
         }
     }
 
-    fn take_report(&mut self, core: &mut Core, report: Report) -> Result<(), Status> {
-        let is_paired = |this: &mut Self, id| this.connections.of(id).pairing.is_some();
+    fn take_report(&mut self, core: &mut Core, report: Report) -> Result {
         match report {
-            Report::Requested(paired::LISTENER, socket, frame) => {
-                self.answer_call(core, socket, frame)
-            }
-            Report::Requested(listener, socket, frame) => {
-                self.requested(core, listener, socket, &frame);
-                Ok(())
-            }
+            Report::Requested(paired::LISTENER, frame) => self.answer_call(core, frame),
+            Report::Requested(listener, frame) => self.requested(core, listener, frame),
             Report::Reached(id) => self.reached(core, id),
-            Report::Replied(id, reply) if is_paired(self, id) => {
-                self.call_answered(core, id, reply)
-            }
-            Report::Replied(id, reply) => self.replied(core, id, reply),
+            Report::Replied(id, reply) => match self.connections.of(id).link {
+                Link::Seeking => self.answered(core, id, reply),
+                _ => self.replied(core, id, reply),
+            },
             Report::Ended(id, end) => self.ended(core, id, end),
         }
     }

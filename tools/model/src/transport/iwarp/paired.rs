@@ -13,14 +13,14 @@ use super::{
     endpoints::Listen,
     network::Ends,
     tcp::{Frame, Reply, SocketId},
-    timing, Connect, Iwarp, Link,
+    timing, Connect, Iwarp, Link, MAX_CALLERS,
 };
 use crate::{
     core::Core,
     qp::{Change, State},
     schedule::{Timer, Turn},
-    table::QpId,
     transport::{Parting, Transport as _},
+    QpId, Result,
 };
 use rnic_iwarp::{
     startup::{Startup, MAX_IRD, UNSTATED},
@@ -29,7 +29,7 @@ use rnic_iwarp::{
 use rnic_transport::Depths;
 use rnic_wr::{codes::EventId, limits::MAX_QPS, status::Status};
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{btree_map::Entry, BTreeMap, BTreeSet},
     net::IpAddr,
     time::Instant,
 };
@@ -41,6 +41,9 @@ const MAGIC: &[u8; 7] = b"rnic-qp";
 
 /// The local and the remote address.
 type Route = (IpAddr, IpAddr);
+
+/// The same, as far as the host has given them.
+type Wanted = (Option<IpAddr>, Option<IpAddr>);
 
 /// The peer that QP_PAIR named.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,13 +74,8 @@ pub struct Seekers {
 }
 
 fn introduction(version: u8, from: QpId, to: QpId) -> Vec<u8> {
-    [
-        &MAGIC[..],
-        &[version],
-        &from.to_be_bytes(),
-        &to.to_be_bytes(),
-    ]
-    .concat()
+    let numbers = [from, to].map(u32::to_be_bytes);
+    [MAGIC, &[version][..], numbers.as_flattened()].concat()
 }
 
 /// The version, the sender's QP and the receiver's.
@@ -88,11 +86,10 @@ fn introduced(frame: &Startup) -> Option<(u8, QpId, QpId)> {
     Some((*version, (numbers >> 32) as u32, numbers as u32))
 }
 
-fn mode(version: u8) -> Option<Mode> {
+fn mode(version: u8) -> Mode {
     match version {
-        1 => Some(Mode::Confirmed),
-        2 => Some(Mode::Retrying),
-        _ => None,
+        1 => Mode::Confirmed,
+        _ => Mode::Retrying,
     }
 }
 
@@ -102,35 +99,24 @@ fn listens((local, remote): Route) -> bool {
 
 impl Iwarp {
     /// QP_PAIR. Without a remote address, the peer is on this adapter.
-    pub fn pair(
-        &mut self,
-        core: &mut Core,
-        (id, peer): (QpId, QpId),
-        local: Option<IpAddr>,
-        remote: Option<IpAddr>,
-    ) -> Result<(), Status> {
+    pub fn pair(&mut self, core: &mut Core, id: QpId, peer: QpId, ips: Wanted) -> Result {
+        let (local, remote) = ips;
         core.qp(id)?.change(Change::Connect)?;
         let remote = remote.filter(|ip| Some(*ip) != local && !self.addresses.owns(*ip));
         let wanted = local.filter(|ip| self.addresses.owns(*ip));
-        let route = remote.and_then(|remote| {
-            match self
-                .addresses
-                .source(wanted.unwrap_or([0; 4].into()), remote)
-            {
-                Err(Status::NET_DOWN) => wanted.zip(Some(remote)),
-                source => source.ok().zip(Some(remote)),
-            }
-        });
+        let any = IpAddr::from([0; 4]);
+        let source = |remote| match self.addresses.source(wanted.unwrap_or(any), remote) {
+            Err(Status::NET_DOWN) => wanted,
+            source => source.ok(),
+        };
+        let route = remote.and_then(source).zip(remote);
+        let allowed = |&(local, remote): &Route| self.tcp.allows(local) && self.tcp.allows(remote);
         let connection = self.connections.of(id);
-        connection.ends = route.map(|(local, remote)| Ends {
-            local: (local, 0).into(),
-            remote: (remote, 0).into(),
-        });
+        connection.ends = route.map(|(local, remote)| Ends::new((local, 0), (remote, 0)));
         connection.pairing = Some(Pairing {
             peer: remote.map_or(Peer::Here(peer), |_| Peer::Elsewhere(peer)),
             // A peer that may not be reached is one that never comes.
-            route: route
-                .filter(|&(local, remote)| self.tcp.allows(local) && self.tcp.allows(remote)),
+            route: route.filter(allowed),
             waiting: None,
             probes: false,
         });
@@ -138,7 +124,7 @@ impl Iwarp {
     }
 
     /// A paired QP goes on without its peer, unless a request was under way.
-    pub(super) fn lose_peer(&mut self, core: &mut Core, id: QpId) -> Result<(), Status> {
+    pub(super) fn lose_peer(&mut self, core: &mut Core, id: QpId) -> Result {
         self.detach(core, id, Parting::Silent)?;
         match core.qp(id)?.is_sending() {
             true => self.give_up(core, id),
@@ -146,16 +132,16 @@ impl Iwarp {
         }
     }
 
-    fn give_up(&mut self, core: &mut Core, id: QpId) -> Result<(), Status> {
+    fn give_up(&mut self, core: &mut Core, id: QpId) -> Result {
         core.qp(id)?.blame(None, Status::RETRY_EXCEEDED);
-        self.enter_error(core, id, Some(EventId::LLP_CONNECTION_LOST), Parting::Abort)
+        self.end(core, id, Some(EventId::LLP_CONNECTION_LOST), Parting::Abort)
     }
 
     /// The turn of a QP without its peer.
-    pub(super) fn await_peer(&mut self, core: &mut Core, id: QpId) -> Result<Turn, Status> {
+    pub(super) fn await_peer(&mut self, core: &mut Core, id: QpId) -> Result<Turn> {
         let (mut qp, pairing) = (core.qp(id)?, self.pairing(id)?);
         if qp.sq.is_drained() {
-            self.enter_error(core, id, Some(EventId::LLP_CLOSE_COMPLETE), Parting::Abort)?;
+            self.end(core, id, Some(EventId::LLP_CLOSE_COMPLETE), Parting::Abort)?;
         } else if qp.peek_request().is_none() {
             return Ok(qp.rest());
         } else if let Some(limit) = qp.retries.for_peer() {
@@ -167,42 +153,38 @@ impl Iwarp {
         Ok(Turn::Blocked)
     }
 
-    fn pairing(&mut self, id: QpId) -> Result<&mut Pairing, Status> {
+    fn pairing(&mut self, id: QpId) -> Result<&mut Pairing> {
         (self.connections.of(id).pairing.as_mut()).ok_or(Status::INVALID_QP_STATE)
     }
 
     /// The peer and route of a QP that seeks its peer. `id` may be any number.
     fn sought(&self, id: QpId) -> Option<(Peer, Option<Route>)> {
-        let connection = self
-            .connections
-            .get(id)
-            .filter(|own| own.link == Link::Seeking)?;
+        let connection = (self.connections.get(id)).filter(|own| own.link == Link::Seeking)?;
         connection.pairing.map(|own| (own.peer, own.route))
     }
 
-    fn seek(&mut self, core: &mut Core, id: QpId) -> Result<(), Status> {
+    fn seek(&mut self, core: &mut Core, id: QpId) -> Result {
         self.connections.of(id).link = Link::Seeking;
         self.seekers.since = Some(core.schedule.now);
         core.schedule.wake(id);
         let Some((Peer::Elsewhere(peer), Some(route))) = self.sought(id) else {
             return self.meet_here(core, id);
         };
-        if listens(route) {
-            let held = self.seekers.held.remove(&(route, peer, id));
-            if !held.map_or(Ok(false), |socket| {
-                self.accept_call(core, (id, peer), socket, 2)
-            })? {
-                self.seekers.waiting.entry(route).or_default().insert(id);
-                self.open_port(core, route);
-            }
-        } else {
-            self.call(core, id, route, false)?;
+        if !listens(route) {
+            return self.call(core, id, route, false);
+        }
+        self.seekers.waiting.entry(route).or_default().insert(id);
+        if let Some(socket) = self.seekers.held.remove(&(route, peer, id)) {
+            self.take_call(core, (id, peer), socket, 2)?;
+        }
+        if self.sought(id).is_some() {
+            self.open_port(core, route);
         }
         Ok(())
     }
 
     /// Has every QP that lacks its peer try again, after a change of the link.
-    pub(super) fn seek_all(&mut self, core: &mut Core) -> Result<(), Status> {
+    pub(super) fn seek_all(&mut self, core: &mut Core) -> Result {
         self.seekers.since = Some(core.schedule.now);
         self.retry_later(core);
         let ids: Vec<_> = self.connections.iter().map(|(id, _)| id).collect();
@@ -210,7 +192,7 @@ impl Iwarp {
     }
 
     /// Joins a QP that seeks a peer on this adapter, if that one seeks it too.
-    fn meet_here(&mut self, core: &mut Core, id: QpId) -> Result<(), Status> {
+    fn meet_here(&mut self, core: &mut Core, id: QpId) -> Result {
         if let Some((Peer::Here(peer), _)) = self.sought(id).filter(|_| !core.faults.link_down) {
             if self.sought(peer) == Some((Peer::Here(id), None)) {
                 self.join(id, peer, true);
@@ -221,7 +203,7 @@ impl Iwarp {
         Ok(())
     }
 
-    fn met(&mut self, core: &mut Core, id: QpId) -> Result<(), Status> {
+    fn met(&mut self, core: &mut Core, id: QpId) -> Result {
         self.pairing(id)?.waiting = None;
         let mut qp = core.qp(id)?;
         qp.wake();
@@ -232,33 +214,28 @@ impl Iwarp {
         }
     }
 
-    fn met_by_tcp(&mut self, core: &mut Core, id: QpId) -> Result<(), Status> {
+    fn met_by_tcp(&mut self, core: &mut Core, id: QpId) -> Result {
         self.stop_waiting(id);
         self.connections.of(id).link = Link::Tcp;
         self.met(core, id)
     }
 
-    pub(super) fn stop_seeking(&mut self, core: &mut Core, id: QpId) {
-        self.tcp.detach(core, id, Parting::Abort);
+    pub(super) fn stop_seeking(&mut self, id: QpId) {
+        self.tcp.detach(id, Parting::Abort);
         self.stop_waiting(id);
     }
 
     fn stop_waiting(&mut self, id: QpId) {
         let route = self.connections.of(id).pairing.and_then(|own| own.route);
-        let waiting = &mut self.seekers.waiting;
-        let emptied = |route: &Route| {
-            waiting
-                .get_mut(route)
-                .is_some_and(|qps| qps.remove(&id) && qps.is_empty())
+        let Some(Entry::Occupied(mut qps)) = route.map(|own| self.seekers.waiting.entry(own))
+        else {
+            return;
         };
-        if let Some(route @ (local, _)) = route.filter(emptied) {
-            waiting.remove(&route);
-            if !waiting
-                .keys()
-                .any(|&other| other.0 == local && listens(other))
-            {
-                self.tcp
-                    .unlisten(|listener, ip| (listener, ip) == (LISTENER, local));
+        if qps.get_mut().remove(&id) && qps.get().is_empty() {
+            let ((local, _), _) = qps.remove_entry();
+            let mut routes = self.seekers.waiting.keys();
+            if !routes.any(|&other| other.0 == local && listens(other)) {
+                self.tcp.unlisten(|own, ip| (own, ip) == (LISTENER, local));
             }
         }
     }
@@ -270,19 +247,13 @@ impl Iwarp {
     }
 
     /// Makes one more try on each route.
-    pub(super) fn retry(&mut self, core: &mut Core) -> Result<(), Status> {
+    pub(super) fn retry(&mut self, core: &mut Core) -> Result {
         let first = |(route, qps): (&Route, &BTreeSet<QpId>)| Some((*route, *qps.first()?));
-        for (route, id) in self
-            .seekers
-            .waiting
-            .iter()
-            .filter_map(first)
-            .collect::<Vec<_>>()
-        {
+        let firsts: Vec<_> = self.seekers.waiting.iter().filter_map(first).collect();
+        for (route, id) in firsts {
             if listens(route) {
                 self.open_port(core, route);
             } else {
-                self.stop_waiting(id);
                 self.call(core, id, route, true)?;
                 self.retry_later(core);
             }
@@ -291,41 +262,25 @@ impl Iwarp {
     }
 
     fn open_port(&mut self, core: &mut Core, (local, _): Route) {
-        let place = Listen {
-            local: (local, PAIRING_PORT).into(),
-            v6_only: false,
-            tos: 0,
-            backlog: 0,
-        };
+        let place = Listen::at((local, PAIRING_PORT).into());
         if self.addresses.owns(local) && self.tcp.listen(LISTENER, &place, local, true).is_err() {
             self.retry_later(core);
         }
     }
 
-    fn call(
-        &mut self,
-        core: &mut Core,
-        id: QpId,
-        (local, remote): Route,
-        probes: bool,
-    ) -> Result<(), Status> {
-        let pairing = self.pairing(id)?;
+    fn call(&mut self, core: &mut Core, id: QpId, route: Route, probes: bool) -> Result {
+        let ((local, remote), pairing) = (route, self.pairing(id)?);
         let (Peer::Here(peer) | Peer::Elsewhere(peer)) = pairing.peer;
         pairing.probes = probes;
+        self.stop_waiting(id);
         // Leaving the depths to the QPs' owners also says that the caller knows version 2.
         let connect = Connect {
-            ends: Ends {
-                local: (local, 0).into(),
-                remote: (remote, PAIRING_PORT).into(),
-            },
-            depths: Depths {
-                ird: UNSTATED,
-                ord: UNSTATED,
-            },
+            ends: Ends::new((local, 0), (remote, PAIRING_PORT)),
+            depths: Depths::both(UNSTATED),
             tos: 0,
             private_data: &introduction(1, id, peer),
         };
-        if !self.addresses.owns(local) || self.tcp.connect(core, id, &connect, false).is_err() {
+        if !self.addresses.owns(local) || self.tcp.connect(id, &connect, false).is_err() {
             self.hang_up(core, id);
         }
         Ok(())
@@ -334,108 +289,82 @@ impl Iwarp {
     /// Gives up a QP's call, if it is making one, until the next try.
     pub(super) fn hang_up(&mut self, core: &mut Core, id: QpId) {
         if let Some((_, Some(route))) = self.sought(id) {
-            self.tcp.detach(core, id, Parting::Abort);
+            self.tcp.detach(id, Parting::Abort);
             self.seekers.waiting.entry(route).or_default().insert(id);
             self.retry_later(core);
         }
     }
 
-    /// A call has found its port open. If it was a probe, the QPs behind it call too.
-    pub(super) fn reached(&mut self, core: &mut Core, id: QpId) -> Result<(), Status> {
-        if let Some(Pairing {
-            probes: true,
-            route: Some(route),
-            ..
-        }) = self.connections.of(id).pairing
-        {
-            for other in self.seekers.waiting.remove(&route).unwrap_or_default() {
-                self.call(core, other, route, false)?;
-            }
+    /// A call has found its port open. If it was a probe, the QPs behind it call too: as many as
+    /// the peer will wait for at once, and the last of those is the next probe.
+    pub(super) fn reached(&mut self, core: &mut Core, id: QpId) -> Result {
+        let pairing = self.connections.of(id).pairing;
+        let Some(route) = pairing.filter(|own| own.probes).and_then(|own| own.route) else {
+            return Ok(());
+        };
+        let behind =
+            (self.seekers.waiting.get(&route).into_iter()).flat_map(|qps| qps.range(id + 1..));
+        let batch: Vec<_> = behind.take(MAX_CALLERS / 2).copied().collect();
+        for &other in &batch {
+            self.call(core, other, route, batch.last() == Some(&other))?;
         }
         Ok(())
     }
 
-    pub(super) fn call_answered(
-        &mut self,
-        core: &mut Core,
-        id: QpId,
-        reply: Result<Reply, Status>,
-    ) -> Result<(), Status> {
+    pub(super) fn answered(&mut self, core: &mut Core, id: QpId, reply: Result<Reply>) -> Result {
         if let Ok(reply) = reply {
-            let named = |&(_, from, to): &_| {
-                to == id
-                    && self
-                        .sought(id)
-                        .is_some_and(|own| own.0 == Peer::Elsewhere(from))
-            };
-            let agreed = introduced(&reply.frame.startup)
-                .filter(named)
-                .and_then(|(version, ..)| mode(version));
-            if let Some(mode) =
-                agreed.filter(|_| !reply.frame.startup.reject && reply.fault.is_none())
-            {
-                self.tcp.open(core, id, reply.socket, reply.terms, mode);
-                return self.met_by_tcp(core, id);
+            let (socket, startup) = (reply.frame.socket, &reply.frame.startup);
+            let peer = self.pairing(id)?.peer;
+            let good = |from, to| !startup.reject && (peer, id) == (Peer::Elsewhere(from), to);
+            match introduced(startup) {
+                Some((version @ (1 | 2), from, to)) if good(from, to) && reply.fault.is_none() => {
+                    self.tcp.open(id, socket, reply.terms, mode(version));
+                    return self.met_by_tcp(core, id);
+                }
+                _ => self.tcp.decline(&reply, false),
             }
-            self.tcp.decline(core, &reply, false);
         }
         self.hang_up(core, id);
         Ok(())
     }
 
     /// Accepts a call only if its QP has named the caller's address and number.
-    pub(super) fn answer_call(
-        &mut self,
-        core: &mut Core,
-        socket: SocketId,
-        frame: Frame,
-    ) -> Result<(), Status> {
+    pub(super) fn answer_call(&mut self, core: &mut Core, frame: Frame) -> Result {
+        let (socket, startup) = (frame.socket, &frame.startup);
         let route = (frame.ends.local.ip(), frame.ends.remote.ip());
-        let unstated = frame
-            .startup
-            .depths(UNSTATED)
-            .is_some_and(|own| own.ord == UNSTATED);
+        let version = 1 + u8::from(startup.depths(UNSTATED) == Some(Depths::both(UNSTATED)));
+        let Some((1, from, to)) = introduced(startup).filter(|_| listens(route)) else {
+            self.tcp.reject(socket, &[]);
+            return Ok(());
+        };
+        if self.sought(to) == Some((Peer::Elsewhere(from), Some(route))) {
+            return self.take_call(core, (to, from), socket, version);
+        }
         let held = &mut self.seekers.held;
         if held.len() >= MAX_QPS as usize {
             held.retain(|_, socket| self.tcp.is_undecided(*socket));
         }
-        let has_room = held.len() < MAX_QPS as usize;
-        match introduced(&frame.startup).filter(|_| listens(route)) {
-            Some((1, from, to))
-                if self.sought(to) == Some((Peer::Elsewhere(from), Some(route))) =>
-            {
-                self.accept_call(core, (to, from), socket, 1 + u8::from(unstated))?;
-            }
-            Some((1, from, to)) if unstated && has_room => {
-                self.tcp.hold(core, socket);
-                if let Some(earlier) = self.seekers.held.insert((route, from, to), socket) {
-                    self.tcp.reject(core, earlier, &[]);
-                }
-            }
-            _ => self.tcp.reject(core, socket, &[]),
-        }
+        let unwanted = match version == 2 && held.len() < MAX_QPS as usize {
+            true => held.insert((route, from, to), self.tcp.hold(socket)),
+            false => Some(socket),
+        };
+        unwanted.inspect(|socket| self.tcp.reject(*socket, &[]));
         Ok(())
     }
 
-    /// Says whether the caller was still there.
-    fn accept_call(
+    /// If the caller has gone meanwhile, the QP waits on.
+    fn take_call(
         &mut self,
         core: &mut Core,
-        (id, peer): (QpId, QpId),
-        socket: SocketId,
+        qps: (QpId, QpId),
+        call: SocketId,
         version: u8,
-    ) -> Result<bool, Status> {
+    ) -> Result {
         // The owners set the real depths, and may do so after the QPs have met.
-        let depths = Depths {
-            ird: MAX_IRD,
-            ord: MAX_IRD,
-        };
-        let reply = (depths, &introduction(version, id, peer)[..]);
-        let accepted =
-            mode(version).is_some_and(|mode| self.tcp.accept(core, id, socket, reply, mode));
-        if accepted {
-            self.met_by_tcp(core, id)?;
+        let (depths, data) = (Depths::both(MAX_IRD), introduction(version, qps.0, qps.1));
+        match self.tcp.accept(qps.0, call, (depths, &data, mode(version))) {
+            true => self.met_by_tcp(core, qps.0),
+            false => Ok(()),
         }
-        Ok(accepted)
     }
 }

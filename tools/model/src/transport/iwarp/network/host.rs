@@ -171,10 +171,8 @@ impl HostSocket {
 
 impl Socket for HostSocket {
     fn watch(&mut self, token: usize) -> io::Result<()> {
-        let (fd, interest) = (
-            self.inner.as_raw_fd(),
-            Interest::READABLE | Interest::WRITABLE,
-        );
+        let fd = self.inner.as_raw_fd();
+        let interest = Interest::READABLE | Interest::WRITABLE;
         (self.shared.registry).register(&mut SourceFd(&fd), Token(token), interest)
     }
 

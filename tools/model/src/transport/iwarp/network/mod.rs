@@ -16,6 +16,13 @@ pub struct Ends {
     pub remote: SocketAddr,
 }
 
+impl Ends {
+    pub fn new(local: impl Into<SocketAddr>, remote: impl Into<SocketAddr>) -> Self {
+        let (local, remote) = (local.into(), remote.into());
+        Self { local, remote }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Readiness {
     pub readable: bool,

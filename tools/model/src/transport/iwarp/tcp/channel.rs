@@ -6,10 +6,10 @@ use super::{
     super::timing,
     linger::Linger,
     socket::Socket,
-    transfer::{Break, Scratch, Transfer},
+    transfer::{Break, Io, Transfer},
     Next,
 };
-use crate::{qp::QpView, table::QpId};
+use crate::{qp::QpView, QpId};
 use rnic_iwarp::{Ending, Stream, Terminate, Want};
 use rnic_transport::{Violation, WqeId};
 use rnic_wr::codes::EventId;
@@ -109,56 +109,52 @@ impl Channel {
     }
 
     /// Takes a turn. An error means that the channel has ended.
-    pub fn run(
-        &mut self,
-        socket: &mut Socket,
-        qp: &mut QpView<'_>,
-        scratch: &mut Scratch,
-    ) -> Result<Next, (End, Closing)> {
-        self.transfer.stream.set_ird(qp.depths.ird);
-        let outcome = self.exchange(socket, qp, scratch);
-        self.broken = self.broken.or(socket.is.broken.then_some(qp.schedule.now));
-        self.transfer.inbox.release(&mut scratch.pool);
-        self.transfer.outbox.release(&mut scratch.pool);
+    pub fn run(&mut self, io: &mut Io<'_>) -> Result<Next, Box<(End, Closing)>> {
+        self.transfer.stream.set_ird(io.qp.depths.ird);
+        let outcome = self.exchange(io);
+        self.broken = self
+            .broken
+            .or(io.socket.is.broken.then_some(io.qp.schedule.now));
+        self.transfer.inbox.release(&mut io.scratch.pool);
+        self.transfer.outbox.release(&mut io.scratch.pool);
         match outcome {
             // The QP has failed by itself, and is about to be detached.
-            _ if !qp.is_connected() => Ok(Next::Readiness),
-            Ok(more) => match self.keep_deadlines(socket, qp) {
+            _ if !io.qp.is_connected() => Ok(Next::Readiness),
+            Ok(more) => match self.keep_deadlines(io.socket, &io.qp) {
                 Ok(next) => Ok(if more { Next::Turn } else { next }),
-                Err(end) => Err((end, Closing::ResetAtOnce)),
+                Err(end) => Err((end, Closing::ResetAtOnce).into()),
             },
-            Err(cause) => Err(self.end(cause, socket, qp, scratch)),
+            Err(cause) => Err(self.end(cause, io).into()),
         }
     }
 
     /// Returns whether there is more to do at once.
-    fn exchange(
-        &mut self,
-        socket: &mut Socket,
-        qp: &mut QpView<'_>,
-        scratch: &mut Scratch,
-    ) -> Result<bool, Break> {
+    fn exchange(&mut self, io: &mut Io<'_>) -> Result<bool, Break> {
         // A confirmed sender that gave up has failed the message, so it must not arrive later.
-        if self.transfer.stream.is_confirmed() && socket.is.hung_up && self.is_stalled() {
+        if self.transfer.stream.is_confirmed() && io.socket.is.hung_up && self.is_stalled() {
             return Err(Break::Closed);
         }
-        let more = self.transfer.receive(socket, qp, scratch)?;
-        if self.failure.is_some() && !socket.is.readable {
+        let more = self.transfer.receive(io)?;
+        if self.failure.is_some() && !io.socket.is.readable {
             return Err(Break::Closed);
         }
         if self.failure.is_some() || self.phase == Phase::Finished {
             return Ok(more);
         }
-        let unsent = match self.transfer.transmit(socket, qp, scratch, true) {
+        let unsent = match self.transfer.transmit(io, true) {
             Err(Break::Failed(error)) => {
                 self.failure = Some(error);
-                (socket.is.readable, socket.is.hung_up, socket.is.broken) = (true, true, true);
+                (
+                    io.socket.is.readable,
+                    io.socket.is.hung_up,
+                    io.socket.is.broken,
+                ) = (true, true, true);
                 return Ok(true);
             }
             other => other?,
         };
         if self.phase == Phase::Closing && !self.has_output() {
-            socket.inner.shutdown();
+            io.socket.inner.shutdown();
             self.phase = Phase::Finished;
         }
         Ok(more || unsent)
@@ -239,28 +235,18 @@ impl Channel {
         let earlier = self.rnr.filter(|(earlier, _)| *earlier == wqe);
         let (_, since) = *self.rnr.insert(earlier.unwrap_or((wqe, qp.schedule.now)));
         // The wire does not carry the responder's RNR timer, and programs set both ends alike.
-        match qp
-            .retries
-            .for_receive(&qp.retries)
-            .map(|limit| since + limit)
-        {
-            Some(due) if qp.schedule.now >= due => Err(End::Terminated(Ending::remote(
-                Violation::NoReceive.into(),
-                Some(wqe),
-            ))),
+        let limit = qp.retries.for_receive(&qp.retries);
+        let ending = Ending::remote(Violation::NoReceive.into(), Some(wqe));
+        match limit.map(|limit| since + limit) {
+            Some(due) if qp.schedule.now >= due => Err(End::Terminated(ending)),
             due => Ok(due.map_or(Next::Readiness, Next::Until)),
         }
     }
 
     /// TCP's own timeouts cannot tell a slow reader from a stopped one, nor miss a read's response.
     fn watch_peer(&mut self, socket: &Socket, now: Instant) -> Result<Next, End> {
-        let Transfer {
-            stream,
-            sent,
-            received,
-            ..
-        } = &self.transfer;
-        if *sent == self.acknowledged && !self.has_output() && !stream.awaits_answer() {
+        let (stream, sent) = (&self.transfer.stream, self.transfer.sent);
+        if sent == self.acknowledged && !self.has_output() && !stream.awaits_answer() {
             self.watchdog = None;
             return Ok(Next::Readiness);
         }
@@ -271,7 +257,7 @@ impl Channel {
         });
         if now >= watchdog.next_look {
             self.acknowledged = sent.saturating_sub(socket.inner.unacknowledged() as u64);
-            let progress = self.acknowledged + received;
+            let progress = self.acknowledged + self.transfer.received;
             if std::mem::replace(&mut watchdog.progress, progress) != progress {
                 watchdog.since = now;
             } else if now + 3 * timing::PROBE >= watchdog.since + timing::SILENCE {
@@ -282,18 +268,12 @@ impl Channel {
         Ok(Next::Until(watchdog.next_look))
     }
 
-    fn end(
-        &mut self,
-        cause: Break,
-        socket: &mut Socket,
-        qp: &mut QpView<'_>,
-        scratch: &mut Scratch,
-    ) -> (End, Closing) {
+    fn end(&mut self, cause: Break, io: &mut Io<'_>) -> (End, Closing) {
         let error = match cause {
             Break::Ended(ending) => {
                 if ending.fault.is_some() && self.phase != Phase::Finished {
                     // The peer's earlier requests were good, so their answers go if there is room.
-                    let _ = self.transfer.transmit(socket, qp, scratch, false);
+                    let _ = self.transfer.transmit(io, false);
                 }
                 let message = ending.fault.map(|_| ending.message);
                 return (End::Terminated(ending), Closing::InOrder(message));

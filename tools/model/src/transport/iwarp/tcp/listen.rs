@@ -3,12 +3,13 @@
 //! Listening sockets. A wildcard is one socket for each of the guest's addresses.
 
 use super::{
-    super::{endpoints::Listen, network, timing},
+    super::{endpoints::Listen, timing},
     setup::Exchange,
     socket::Socket,
     Next, State, Tcp,
 };
-use rnic_wr::status::Status;
+use crate::Result;
+use rnic_iwarp::startup::Kind;
 use std::{
     io::ErrorKind,
     net::{IpAddr, SocketAddr},
@@ -20,14 +21,12 @@ use std::{
 pub const MAX_CALLERS: usize = 256;
 const ACCEPTS_PER_TURN: usize = 16;
 
-/// New connections, and when to look for more.
-type Accepted = (Vec<Box<dyn network::Socket>>, Next);
-
-pub fn accept(listening: &mut Socket, now: Instant) -> Accepted {
+/// Returns new connections, and when to look for more.
+pub fn accept(listening: &mut Socket, now: Instant) -> (Vec<Socket>, Next) {
     let mut sockets = Vec::new();
     for _ in 0..ACCEPTS_PER_TURN {
         match listening.inner.accept().map_err(|error| error.kind()) {
-            Ok(socket) => sockets.push(socket),
+            Ok(socket) => sockets.push(Socket::new(socket)),
             Err(ErrorKind::ConnectionAborted) => {}
             Err(ErrorKind::WouldBlock) => return (sockets, Next::Readiness),
             // The host is out of memory, and will not say when that is over.
@@ -39,18 +38,12 @@ pub fn accept(listening: &mut Socket, now: Instant) -> Accepted {
 
 impl Tcp {
     /// Makes a listener reachable at one of the guest's addresses, if it covers that one.
-    pub fn listen(
-        &mut self,
-        listener: u32,
-        place: &Listen,
-        ip: IpAddr,
-        warn: bool,
-    ) -> Result<(), Status> {
+    pub fn listen(&mut self, listener: u32, place: &Listen, ip: IpAddr, warn: bool) -> Result {
         if place.covers(ip) && self.allows(ip) && !self.listening.contains_key(&(listener, ip)) {
             let local = SocketAddr::new(ip, place.local.port());
-            let id = (self.network.listen(local, place.tos))
-                .and_then(|socket| self.insert(socket, ip, State::Listening(listener)))
-                .map_err(|error| self.refusal(local, &error, warn))?;
+            let id = (self.network().and_then(|own| own.listen(local, place.tos)))
+                .and_then(|new| self.insert(Socket::new(new), ip, State::Listening(listener)))
+                .map_err(|error| self.refusal(local, error, warn))?;
             self.listening.insert((listener, ip), id);
         }
         Ok(())
@@ -70,40 +63,24 @@ impl Tcp {
     }
 
     pub fn set_link(&mut self, up: bool) {
-        self.link_up = up;
-        self.remove_where(|entry| {
-            !up && matches!(entry.state, State::Caller(..) | State::Undecided(..))
+        self.link_down = !up;
+        self.remove_where(|own| {
+            !up && matches!(own.state, State::Caller(..) | State::Undecided(..))
         });
     }
 
-    /// Waits for the requests of the peers that may call.
-    pub(super) fn admit(
-        &mut self,
-        listener: u32,
-        local: IpAddr,
-        (sockets, next): Accepted,
-        now: Instant,
-    ) -> Next {
-        for mut socket in sockets {
-            if !self.link_up
-                || !socket
-                    .ends()
-                    .is_ok_and(|ends| self.allows(ends.remote.ip()))
-            {
-                socket.reset_on_drop();
-                continue;
-            }
-            let state = State::Caller(listener, Exchange::new(now + timing::REQUEST));
-            let id = self.insert(socket, local, state);
-            self.callers.extend(id.ok());
-            if let Some(&oldest) = self
-                .callers
-                .first()
-                .filter(|_| self.callers.len() > MAX_CALLERS)
-            {
-                self.remove(oldest);
-            }
+    /// Waits for the request of a peer, if it may call.
+    pub(super) fn admit(&mut self, listener: u32, local: IpAddr, mut socket: Socket) {
+        let remote = socket.inner.ends().map(|ends| ends.remote.ip());
+        if self.link_down || !remote.is_ok_and(|ip| self.allows(ip)) {
+            return socket.inner.reset_on_drop();
         }
-        next
+        (socket.is.readable, socket.is.writable) = (true, true);
+        let exchange = Exchange::new(Kind::Request, self.now + timing::REQUEST);
+        let id = self.insert(socket, local, State::Caller(listener, exchange));
+        self.callers.extend(id.ok());
+        if let Some(&oldest) = self.callers.iter().nth_back(MAX_CALLERS) {
+            self.remove(oldest);
+        }
     }
 }

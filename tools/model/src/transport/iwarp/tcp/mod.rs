@@ -18,16 +18,13 @@ pub use channel::End;
 pub use listen::MAX_CALLERS;
 pub use setup::{Frame, Reply};
 
-use super::{
-    addresses::is_link_local,
-    network::{self, Network, Readiness},
-};
+use super::{addresses::is_link_local, network::Network};
 use crate::{
     core::Core,
     schedule::{Timer, Turn},
-    table::QpId,
+    timing::RECEIVE_WAIT,
     transport::{Parting, Transport},
-    Config,
+    Config, QpId, Result,
 };
 use channel::{Channel, Closing};
 use ipnet::IpNet;
@@ -37,6 +34,7 @@ use rnic_transport::Violation;
 use rnic_wr::status::Status;
 use rustc_hash::FxHashMap;
 use setup::{Call, Exchange};
+use smart_default::SmartDefault;
 use socket::Socket;
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -45,7 +43,7 @@ use std::{
     os::fd::BorrowedFd,
     time::{Duration, Instant},
 };
-use transfer::{Scratch, TURN_BYTES};
+use transfer::{Io, Scratch, TURN_BYTES};
 
 /// One poll gives no more than this many turns.
 const POLL_TURNS: usize = 64;
@@ -59,11 +57,11 @@ pub type SocketId = usize;
 
 pub enum Report {
     /// A listener has a request, which awaits [`Tcp::accept`] or [`Tcp::reject`].
-    Requested(u32, SocketId, Frame),
+    Requested(u32, Frame),
     /// TCP's handshake has succeeded, and the request has gone.
     Reached(QpId),
     /// A reply awaits [`Tcp::open`] or [`Tcp::decline`].
-    Replied(QpId, Result<Reply, Status>),
+    Replied(QpId, Result<Reply>),
     Ended(QpId, End),
 }
 
@@ -93,14 +91,19 @@ struct Entry {
     queued: bool,
 }
 
+#[derive(SmartDefault)]
 pub struct Tcp {
     pub reports: VecDeque<Report>,
+    /// The time of the current step.
+    #[default(Instant::now())]
+    pub now: Instant,
     /// How long a message of a standard connection waits for a receive.
     pub receive_wait: Duration,
-    network: Box<dyn Network>,
+    /// `None` without a range of addresses to use.
+    network: Option<Box<dyn Network>>,
     nets: Vec<IpNet>,
     crc: bool,
-    link_up: bool,
+    link_down: bool,
     scratch: Scratch,
     warnings: u32,
 
@@ -114,36 +117,26 @@ pub struct Tcp {
 }
 
 impl Tcp {
-    pub fn new(config: &Config, network: Box<dyn Network>, receive_wait: Duration) -> Self {
+    pub fn new(config: &Config, network: Box<dyn Network>) -> Self {
         Self {
-            reports: VecDeque::new(),
-            receive_wait,
-            network,
+            receive_wait: RECEIVE_WAIT * config.receive_wait.into(),
+            network: (!config.nets.is_empty()).then_some(network),
             nets: config.nets.clone(),
             crc: config.crc,
-            link_up: true,
-            scratch: Scratch::default(),
-            warnings: 0,
-            entries: FxHashMap::default(),
-            next_id: 0,
-            queue: VecDeque::new(),
-            listening: BTreeMap::new(),
-            callers: BTreeSet::new(),
-            lingering: BTreeSet::new(),
-            by_qp: FxHashMap::default(),
+            ..Self::default()
         }
     }
 
     /// Readable when [`Self::poll`] has work.
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
-        self.network.fd().filter(|_| !self.nets.is_empty())
+        self.network.as_ref()?.fd()
     }
 
     /// Drops every socket.
     pub fn reset(&mut self) {
         self.remove_where(|_| true);
         (self.reports, self.queue, self.listening, self.by_qp) = Default::default();
-        self.link_up = true;
+        self.link_down = false;
     }
 
     /// Whether the guest may bind or reach `ip`. The host gives some addresses another meaning.
@@ -153,101 +146,90 @@ impl Tcp {
     }
 
     /// Does a bounded amount of work, and says whether there was any.
-    pub fn poll(&mut self, core: &mut Core) -> Result<bool, Status> {
-        if self.entries.is_empty() {
-            return Ok(false);
+    pub fn poll(&mut self, core: &mut Core) -> Result<bool> {
+        if let Some(network) = self.network.as_mut().filter(|_| !self.entries.is_empty()) {
+            network.poll(&mut |id, readiness| {
+                if let Some(entry) = self.entries.get_mut(&id) {
+                    entry.socket.note(readiness);
+                    entry.enqueue(id, &mut self.queue);
+                }
+            });
         }
-        self.network.poll(&mut |id, now| {
-            if let Some(entry) = self.entries.get_mut(&id) {
-                let is = &mut entry.socket.is;
-                (is.readable, is.writable) =
-                    (is.readable | now.readable, is.writable | now.writable);
-                (is.hung_up, is.broken) = (is.hung_up | now.hung_up, is.broken | now.broken);
-                entry.enqueue(id, &mut self.queue);
-            }
-        });
         let turns = self.queue.len().min(POLL_TURNS);
         self.scratch.moved = 0;
         for _ in 0..turns {
-            if let Some(id) = (self.scratch.moved < TURN_BYTES)
-                .then(|| self.queue.pop_front())
-                .flatten()
-            {
-                self.turn(core, id)?;
+            let more = self.scratch.moved < TURN_BYTES;
+            let Some(id) = more.then(|| self.queue.pop_front()).flatten() else {
+                break;
+            };
+            match self.turn(core, id)? {
+                Next::Turn => self.wake(id),
+                // A timer that comes too early only costs a turn, so a busy socket seldom moves it.
+                Next::Until(due) => core.schedule.start(Timer::Connection(id), due),
+                Next::Readiness => core.schedule.cancel(Timer::Connection(id)),
             }
         }
         Ok(turns > 0)
     }
 
-    fn turn(&mut self, core: &mut Core, id: SocketId) -> Result<(), Status> {
-        // The socket may have been dropped since it was queued.
-        let Some(Entry {
-            socket,
-            state,
-            queued,
-            local,
-        }) = self.entries.get_mut(&id)
-        else {
-            return Ok(());
+    fn turn(&mut self, core: &mut Core, id: SocketId) -> Result<Next> {
+        // A socket that has been dropped gets this last turn, which ends its timer.
+        let Some(entry) = self.entries.get_mut(&id) else {
+            return Ok(Next::Readiness);
         };
-        *queued = false;
-        let (now, local) = (core.schedule.now, *local);
-        let next = match state {
+        entry.queued = false;
+        let (socket, now) = (&mut entry.socket, self.now);
+        match &mut entry.state {
             State::Open(channel) => {
-                let qp = channel.qp;
-                match channel.run(socket, &mut core.qp(qp)?, &mut self.scratch) {
-                    Ok(next) => next,
-                    Err((end, closing)) => {
-                        tracing::debug!("QP {qp} has lost its connection: {end:x?}");
-                        self.reports.push_back(Report::Ended(qp, end));
-                        self.part(qp, closing, now);
-                        Next::Readiness
-                    }
-                }
+                let (qp, scratch) = (core.qp(channel.qp)?, &mut self.scratch);
+                let (qp, outcome) = (
+                    qp.id(),
+                    channel.run(&mut Io {
+                        socket,
+                        qp,
+                        scratch,
+                    }),
+                );
+                let (end, closing) = match outcome {
+                    Ok(next) => return Ok(next),
+                    Err(ended) => *ended,
+                };
+                tracing::debug!("QP {qp} has lost its connection: {end:x?}");
+                self.reports.push_back(Report::Ended(qp, end));
+                self.part(qp, closing);
             }
-            State::Lingering(linger) => linger
-                .run(socket, &mut self.scratch.pool, now)
-                .unwrap_or_else(|| {
-                    self.remove(id);
-                    Next::Readiness
-                }),
+            State::Lingering(linger) => match linger.run(socket, &mut self.scratch.pool, now) {
+                Some(next) => return Ok(next),
+                None => self.remove(id),
+            },
             &mut State::Listening(listener) => {
-                let accepted = listen::accept(socket, now);
-                self.admit(listener, local, accepted, now)
+                let (sockets, next) = listen::accept(socket, now);
+                let local = entry.local;
+                sockets
+                    .into_iter()
+                    .for_each(|new| self.admit(listener, local, new));
+                return Ok(next);
             }
-            State::Caller(listener, exchange) => match exchange.request(socket, now).transpose() {
-                None => Next::Until(exchange.deadline),
-                Some(request) => {
-                    let listener = *listener;
-                    self.requested(listener, id, request)
+            State::Caller(listener, exchange) => {
+                match (*listener, exchange.read(socket, id, now)) {
+                    (_, Ok(None)) => return Ok(Next::Until(exchange.deadline)),
+                    (listener, request) => self.requested(listener, id, request.ok().flatten()),
                 }
-            },
-            State::Calling(call) => match call.progress(socket, &mut self.reports, now).transpose()
-            {
-                None => Next::Until(call.reply.deadline),
-                Some(reply) => {
-                    let call = Call::clone(call);
-                    self.replied(id, call, reply, now)
-                }
-            },
-            State::Undecided(_, Some(deadline)) if now < *deadline && !socket.is.hung_up => {
-                Next::Until(*deadline)
             }
-            State::Undecided(_, held) => {
-                if held.is_some() {
-                    self.reject(core, id, &[]);
+            State::Calling(call) => {
+                let reply = call.progress(socket, id, &mut self.reports, now);
+                match (Call::clone(call), reply.transpose()) {
+                    (call, None) => return Ok(Next::Until(call.reply.deadline)),
+                    (call, Some(reply)) => self.replied(id, call, reply),
                 }
-                Next::Readiness
             }
-        };
-        match next {
-            Next::Turn => self.wake(id),
-            // A timer that comes too early only costs a turn, so a busy socket seldom moves it.
-            Next::Until(due) => core.schedule.start(Timer::Connection(id), due),
-            Next::Readiness if self.entries.contains_key(&id) => {}
-            Next::Readiness => core.schedule.cancel(Timer::Connection(id)),
+            State::Undecided(_, None) => {}
+            State::Undecided(_, Some(due)) if now >= *due || socket.is.hung_up => {
+                self.reject(id, &[])
+            }
+            State::Undecided(_, Some(due)) => return Ok(Next::Until(*due)),
         }
-        Ok(())
+        Ok(Next::Readiness)
     }
 
     /// Gives a socket a turn, if it is still there.
@@ -258,11 +240,12 @@ impl Tcp {
     }
 
     /// Takes a QP off its socket, if it still has one.
-    fn part(&mut self, qp: QpId, closing: Closing, now: Instant) {
+    fn part(&mut self, qp: QpId, closing: Closing) {
         let Some(id) = self.by_qp.remove(&qp) else {
             return;
         };
-        let linger = match self.entries.get_mut(&id).map(|entry| &mut entry.state) {
+        let now = self.now;
+        let linger = match self.state(id) {
             Some(State::Open(channel)) => channel.part(closing, now),
             _ => None,
         };
@@ -279,42 +262,37 @@ impl Tcp {
         self.change(id, State::Lingering(linger));
     }
 
+    fn state(&mut self, id: SocketId) -> Option<&mut State> {
+        self.entries.get_mut(&id).map(|entry| &mut entry.state)
+    }
+
     fn change(&mut self, id: SocketId, state: State) {
         (self.entries.entry(id)).and_modify(|entry| entry.state = state);
         self.wake(id);
     }
 
-    fn insert(
-        &mut self,
-        mut inner: Box<dyn network::Socket>,
-        local: IpAddr,
-        state: State,
-    ) -> io::Result<SocketId> {
-        let id = self.next_id;
+    fn insert(&mut self, mut socket: Socket, local: IpAddr, state: State) -> io::Result<SocketId> {
+        let (id, queued) = (self.next_id, false);
         self.next_id += 1;
-        inner.watch(id)?;
-        let ready = matches!(state, State::Caller(..));
-        let is = Readiness {
-            readable: ready,
-            writable: ready,
-            ..Readiness::default()
+        socket.inner.watch(id)?;
+        let entry = Entry {
+            socket,
+            local,
+            state,
+            queued,
         };
-        let (socket, queued) = (Socket { inner, is }, false);
-        self.entries.insert(
-            id,
-            Entry {
-                socket,
-                local,
-                state,
-                queued,
-            },
-        );
+        self.entries.insert(id, entry);
         self.wake(id);
         Ok(id)
     }
 
+    fn network(&mut self) -> io::Result<&mut Box<dyn Network>> {
+        (self.network.as_mut()).ok_or(io::ErrorKind::NetworkUnreachable.into())
+    }
+
     /// Drops a socket. The host still delivers what a lingering one has written.
     fn remove(&mut self, id: SocketId) {
+        self.queue.push_back(id);
         self.callers.remove(&id);
         let lingered = self.lingering.remove(&id);
         if let Some(mut entry) = self.entries.remove(&id).filter(|_| !lingered) {
@@ -331,9 +309,9 @@ impl Tcp {
 
     /// What the guest is told of a failure to bind or to connect. The host's user hears of one
     /// that is for them to mend.
-    fn refusal(&mut self, local: SocketAddr, error: &io::Error, warn: bool) -> Status {
-        if (warn || error.kind() == io::ErrorKind::AddrNotAvailable) && self.warnings < MAX_WARNINGS
-        {
+    fn refusal(&mut self, local: SocketAddr, error: io::Error, warn: bool) -> Status {
+        let missing = error.kind() == io::ErrorKind::AddrNotAvailable;
+        if (warn || missing) && self.warnings < MAX_WARNINGS {
             self.warnings += 1;
             tracing::warn!("cannot use the guest's address {local} on this host: {error}");
         }
@@ -342,10 +320,9 @@ impl Tcp {
 }
 
 impl Transport for Tcp {
-    fn kick(&mut self, core: &mut Core, qp: QpId) -> Result<Turn, Status> {
+    fn kick(&mut self, core: &mut Core, qp: QpId) -> Result<Turn> {
         let id = *self.by_qp.get(&qp).ok_or(Status::INVALID_QP_STATE)?;
-        let Some(State::Open(channel)) = self.entries.get_mut(&id).map(|entry| &mut entry.state)
-        else {
+        let Some(State::Open(channel)) = self.state(id) else {
             return Err(Status::INVALID_QP_STATE);
         };
         let mut qp = core.qp(qp)?;
@@ -357,12 +334,12 @@ impl Transport for Tcp {
         Ok(if has_work { Turn::Blocked } else { qp.rest() })
     }
 
-    fn detach(&mut self, core: &mut Core, qp: QpId, parting: Parting) {
+    fn detach(&mut self, qp: QpId, parting: Parting) {
         let closing = match parting {
             Parting::Fail => Closing::InOrder(Some(Ending::local(Violation::Local.into()).message)),
             Parting::Abort | Parting::Silent => Closing::Reset,
         };
-        self.part(qp, closing, core.schedule.now);
+        self.part(qp, closing);
     }
 
     /// Those that a QP holds, and those still closing.

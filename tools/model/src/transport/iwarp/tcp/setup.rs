@@ -7,24 +7,24 @@ use super::{
     channel::Channel,
     linger::Linger,
     socket::{self, Socket},
-    Next, Report, SocketId, State, Tcp,
+    Report, SocketId, State, Tcp,
 };
-use crate::{core::Core, table::QpId};
+use crate::{QpId, Result};
 use rnic_iwarp::{
     startup::{Depths, Kind, Parsed, Startup, Terms},
     Ending, Fault, Mode, Stream,
 };
 use rnic_wr::status::Status;
-use std::{collections::VecDeque, time::Instant};
+use std::{collections::VecDeque, mem::take, time::Instant};
 
 /// A peer's request or reply.
 pub struct Frame {
+    pub socket: SocketId,
     pub ends: Ends,
     pub startup: Startup,
 }
 
 pub struct Reply {
-    pub socket: SocketId,
     pub frame: Frame,
     pub terms: Terms,
     /// Why this side cannot meet those.
@@ -34,49 +34,49 @@ pub struct Reply {
 /// The wait for a [`Frame`].
 #[derive(Clone)]
 pub struct Exchange {
+    kind: Kind,
     bytes: Vec<u8>,
     pub deadline: Instant,
 }
 
 impl Exchange {
-    pub fn new(deadline: Instant) -> Self {
+    pub fn new(kind: Kind, deadline: Instant) -> Self {
         let bytes = Vec::new();
-        Self { bytes, deadline }
+        Self {
+            kind,
+            bytes,
+            deadline,
+        }
     }
 
     /// Reads no byte past the frame, which is returned once it is whole.
-    fn read(
+    pub fn read(
         &mut self,
-        socket: &mut Socket,
-        kind: Kind,
+        from: &mut Socket,
+        socket: SocketId,
         now: Instant,
-    ) -> Result<Option<Startup>, Status> {
+    ) -> Result<Option<Frame>> {
         let mut chunk = [0; 256];
-        loop {
-            let missing = match Startup::parse(kind, &self.bytes) {
-                Parsed::Whole(startup) => return Ok(Some(startup)),
+        let startup = loop {
+            let missing = match Startup::parse(self.kind, &self.bytes) {
+                Parsed::Whole(startup) => break startup,
                 Parsed::Invalid => return Err(Status::CONN_ABORTED),
                 Parsed::Short(missing) => missing.min(chunk.len()),
             };
-            match socket.read(&mut chunk[..missing]) {
+            match from.read(&mut chunk[..missing]) {
                 Ok(Some(0)) => return Err(Status::CONN_RESET),
                 Ok(Some(count)) => self.bytes.extend(&chunk[..count]),
                 Ok(None) if now >= self.deadline => return Err(Status::CONN_TIMEDOUT),
                 Ok(None) => return Ok(None),
-                Err(error) => return Err(socket::status(&error)),
+                Err(error) => return Err(socket::status(error)),
             }
-        }
-    }
-
-    pub fn request(&mut self, socket: &mut Socket, now: Instant) -> Result<Option<Frame>, Status> {
-        let Some(startup) = self.read(socket, Kind::Request, now)? else {
-            return Ok(None);
         };
-        let ends = socket
-            .inner
-            .ends()
-            .map_err(|error| socket::status(&error))?;
-        Ok(Some(Frame { ends, startup }))
+        let ends = from.inner.ends().map_err(socket::status)?;
+        Ok(Some(Frame {
+            socket,
+            ends,
+            startup,
+        }))
     }
 }
 
@@ -101,38 +101,28 @@ impl Call {
     pub fn progress(
         &mut self,
         socket: &mut Socket,
+        id: SocketId,
         reports: &mut VecDeque<Report>,
         now: Instant,
-    ) -> Result<Option<Frame>, Status> {
-        let ends = match self.ends {
-            Some(ends) => ends,
+    ) -> Result<Option<Frame>> {
+        match self.ends {
+            Some(_) => {}
             None if socket.is.writable => {
-                let ends = socket
-                    .inner
-                    .ends()
-                    .map_err(|error| socket::status(&error))?;
+                self.ends = Some(socket.inner.ends().map_err(socket::status)?);
                 socket.write_first(&self.request.encode())?;
                 reports.push_back(Report::Reached(self.qp));
                 self.reply.deadline = now + timing::REPLY;
-                *self.ends.insert(ends)
             }
             None if now < self.reply.deadline => return Ok(None),
             None => return Err(Status::CONN_TIMEDOUT),
-        };
-        let reply = self.reply.read(socket, Kind::Reply, now)?;
-        Ok(reply.map(|startup| Frame { ends, startup }))
+        }
+        self.reply.read(socket, id, now)
     }
 }
 
 impl Tcp {
     /// Unless it fails here, [`Report::Replied`] follows in bounded time.
-    pub fn connect(
-        &mut self,
-        core: &Core,
-        qp: QpId,
-        connect: &Connect<'_>,
-        may_fall_back: bool,
-    ) -> Result<(), Status> {
+    pub fn connect(&mut self, qp: QpId, connect: &Connect<'_>, may_fall_back: bool) -> Result {
         self.dial(Call {
             qp,
             wanted: connect.ends,
@@ -141,15 +131,13 @@ impl Tcp {
             request: Startup::request(self.crc, Some(connect.depths), connect.private_data),
             may_fall_back,
             ends: None,
-            reply: Exchange::new(core.schedule.now + timing::CONNECT),
+            reply: Exchange::new(Kind::Reply, self.now + timing::CONNECT),
         })
     }
 
-    fn dial(&mut self, call: Call) -> Result<(), Status> {
-        let Call {
-            qp, wanted, tos, ..
-        } = call;
-        if !self.link_up {
+    fn dial(&mut self, call: Call) -> Result {
+        let (qp, wanted, tos) = (call.qp, call.wanted, call.tos);
+        if self.link_down {
             return Err(Status::NET_DOWN);
         }
         if !self.allows(wanted.remote.ip()) {
@@ -158,84 +146,57 @@ impl Tcp {
         if !self.allows(wanted.local.ip()) {
             return Err(Status::ADDR_NOT_AVAIL);
         }
-        let id = (self.network.connect(wanted, tos))
-            .and_then(|socket| self.insert(socket, wanted.local.ip(), State::Calling(call.into())))
-            .map_err(|error| self.refusal(wanted.local, &error, false))?;
+        let state = State::Calling(call.into());
+        let id = (self.network().and_then(|own| own.connect(wanted, tos)))
+            .and_then(|new| self.insert(Socket::new(new), wanted.local.ip(), state))
+            .map_err(|error| self.refusal(wanted.local, error, false))?;
         self.by_qp.insert(qp, id);
         Ok(())
     }
 
-    pub(super) fn replied(
-        &mut self,
-        socket: SocketId,
-        call: Call,
-        frame: Result<Frame, Status>,
-        now: Instant,
-    ) -> Next {
+    pub(super) fn replied(&mut self, id: SocketId, mut call: Call, frame: Result<Frame>) {
         let qp = call.qp;
         self.by_qp.remove(&qp);
         let reply = frame.map(|frame| {
-            self.change(socket, State::Undecided(frame.startup.clone().into(), None));
+            self.change(id, State::Undecided(frame.startup.clone().into(), None));
             let (terms, fault) = call.request.conclude(&frame.startup, call.depths);
             Reply {
-                socket,
                 frame,
                 terms,
                 fault,
             }
         });
         if let Err(status) = reply {
-            self.remove(socket);
+            self.remove(id);
             // A responder that knows only revision 1 hangs up without a word.
-            let unanswered = call.ends.is_some() && call.reply.bytes.is_empty();
-            let again = || Call {
-                request: Startup::request(call.request.crc, None, &call.request.private_data),
-                may_fall_back: false,
-                ends: None,
-                reply: Exchange::new(now + timing::CONNECT),
-                ..call
-            };
-            if status == Status::CONN_RESET
-                && unanswered
-                && call.may_fall_back
-                && self.dial(again()).is_ok()
-            {
-                return Next::Readiness;
+            let unanswered = call.ends.take().is_some() && call.reply.bytes.is_empty();
+            if status == Status::CONN_RESET && unanswered && take(&mut call.may_fall_back) {
+                call.request = Startup::request(self.crc, None, &call.request.private_data);
+                call.reply.deadline = self.now + timing::CONNECT;
+                if self.dial(call).is_ok() {
+                    return;
+                }
             }
         }
         self.reports.push_back(Report::Replied(qp, reply));
-        Next::Readiness
     }
 
     /// Closes after a reply, and tells the peer of the reply's fault if `terminate` is set.
-    pub fn decline(&mut self, core: &Core, reply: &Reply, terminate: bool) {
-        let message = reply
-            .fault
-            .filter(|_| terminate)
-            .map(|fault| Ending::local(fault).message);
-        let bytes = message.map(|message| Stream::new(reply.terms, 0).farewell(Some(message)));
-        self.linger(
-            reply.socket,
-            Linger::new(bytes.unwrap_or_default(), false, core.schedule.now),
-        );
+    pub fn decline(&mut self, reply: &Reply, terminate: bool) {
+        let ending = reply.fault.filter(|_| terminate).map(Ending::local);
+        let bytes = ending.map(|own| Stream::new(reply.terms, 0).farewell(Some(own.message)));
+        let linger = Linger::new(bytes.unwrap_or_default(), false, self.now);
+        self.linger(reply.frame.socket, linger);
     }
 
     /// Only a good request is reported.
-    pub(super) fn requested(
-        &mut self,
-        listener: u32,
-        id: SocketId,
-        request: Result<Frame, Status>,
-    ) -> Next {
+    pub(super) fn requested(&mut self, listener: u32, id: SocketId, request: Option<Frame>) {
         self.callers.remove(&id);
-        if let Ok(frame) = request {
-            self.change(id, State::Undecided(frame.startup.clone().into(), None));
-            self.reports
-                .push_back(Report::Requested(listener, id, frame));
-        } else {
-            self.entries.remove(&id);
-        }
-        Next::Readiness
+        let Some(frame) = request else {
+            return drop(self.entries.remove(&id));
+        };
+        self.change(id, State::Undecided(frame.startup.clone().into(), None));
+        self.reports.push_back(Report::Requested(listener, frame));
     }
 
     /// The socket and the frame of an undecided request, unless it has been dropped.
@@ -252,49 +213,42 @@ impl Tcp {
     }
 
     /// Rejects a request that is still undecided when its caller leaves, or is about to.
-    pub fn hold(&mut self, core: &Core, id: SocketId) {
+    pub fn hold(&mut self, id: SocketId) -> SocketId {
+        let due = self.now + crate::timing::REQUEST;
         if let Some((.., held)) = self.undecided(id) {
-            *held = Some(core.schedule.now + crate::timing::REQUEST);
+            *held = Some(due);
         }
         self.wake(id);
+        id
     }
 
     /// Says whether the peer was still there.
-    pub fn accept(
-        &mut self,
-        core: &Core,
-        qp: QpId,
-        id: SocketId,
-        (depths, private_data): (Depths, &[u8]),
-        mode: Mode,
-    ) -> bool {
-        let crc = self.crc;
+    pub fn accept(&mut self, qp: QpId, id: SocketId, reply: (Depths, &[u8], Mode)) -> bool {
+        let (crc, (depths, private_data, mode)) = (self.crc, reply);
         let Some((socket, request, _)) = self.undecided(id) else {
             return false;
         };
         let (reply, terms) = request.accept(crc, depths, private_data);
         let sent = socket.write_first(&reply.encode()).is_ok();
         match sent {
-            true => self.open(core, qp, id, terms, mode),
+            true => self.open(qp, id, terms, mode),
             false => self.remove(id),
         }
         sent
     }
 
     /// Even an expired request is answered: a peer that was cut off would call again with revision 1.
-    pub fn reject(&mut self, core: &Core, id: SocketId, private_data: &[u8]) {
+    pub fn reject(&mut self, id: SocketId, private_data: &[u8]) {
         if let Some((_, request, _)) = self.undecided(id) {
             let bytes = request.reject(private_data).encode();
-            self.linger(id, Linger::new(bytes, false, core.schedule.now));
+            self.linger(id, Linger::new(bytes, false, self.now));
         }
     }
 
-    pub fn open(&mut self, core: &Core, qp: QpId, id: SocketId, terms: Terms, mode: Mode) {
-        let mss = self
-            .undecided(id)
-            .map_or(0, |(socket, ..)| socket.inner.mss());
+    pub fn open(&mut self, qp: QpId, id: SocketId, terms: Terms, mode: Mode) {
+        let mss = self.undecided(id).map_or(0, |own| own.0.inner.mss());
         let stream = Stream::new(terms, mss).with_mode(mode);
-        let channel = Channel::new(qp, stream, self.receive_wait, core.schedule.now);
+        let channel = Channel::new(qp, stream, self.receive_wait, self.now);
         self.change(id, State::Open(channel.into()));
         self.by_qp.insert(qp, id);
     }

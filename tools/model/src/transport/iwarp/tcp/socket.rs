@@ -3,6 +3,7 @@
 //! A socket, and what is known of its readiness, since the network reports only changes.
 
 use super::super::network::{self, Readiness};
+use crate::Result;
 use libc::iovec;
 use rnic_wr::status::Status;
 use std::io::{self, ErrorKind};
@@ -11,7 +12,7 @@ use std::io::{self, ErrorKind};
 pub const MAX_PIECES: usize = libc::UIO_MAXIOV as usize;
 
 /// What the guest is told of a failure to listen or to connect.
-pub fn status(error: &io::Error) -> Status {
+pub fn status(error: io::Error) -> Status {
     match error.raw_os_error().unwrap_or(libc::ECONNRESET) {
         libc::EADDRINUSE => Status::ADDR_IN_USE,
         libc::EADDRNOTAVAIL | libc::EAFNOSUPPORT | libc::EINVAL => Status::ADDR_NOT_AVAIL,
@@ -46,6 +47,18 @@ pub struct Socket {
 }
 
 impl Socket {
+    pub fn new(inner: Box<dyn network::Socket>) -> Self {
+        let is = Readiness::default();
+        Self { inner, is }
+    }
+
+    pub fn note(&mut self, now: Readiness) {
+        self.is.readable |= now.readable;
+        self.is.writable |= now.writable;
+        self.is.hung_up |= now.hung_up;
+        self.is.broken |= now.broken;
+    }
+
     /// `None` means that there is nothing yet, and 0 that the peer has closed.
     ///
     /// # Safety
@@ -82,8 +95,8 @@ impl Socket {
     }
 
     /// Sends a connection's first bytes, for which there is always room.
-    pub fn write_first(&mut self, bytes: &[u8]) -> Result<(), Status> {
-        let count = self.write(bytes).map_err(|error| status(&error))?;
+    pub fn write_first(&mut self, bytes: &[u8]) -> Result {
+        let count = self.write(bytes).map_err(status)?;
         (count == bytes.len()).then_some(()).ok_or(Status::NO_BUFS)
     }
 }

@@ -41,6 +41,13 @@ struct Pieces(Vec<iovec>);
 // SAFETY: The pointers are used only within the call that lists them.
 unsafe impl Send for Pieces {}
 
+/// What a connection works with during its turn.
+pub struct Io<'a> {
+    pub socket: &'a mut Socket,
+    pub qp: QpView<'a>,
+    pub scratch: &'a mut Scratch,
+}
+
 /// Why no more can be moved.
 pub enum Break {
     Ended(Ending),
@@ -86,26 +93,21 @@ impl Transfer {
     }
 
     /// Returns whether the turn ended with more to do.
-    pub fn receive(
-        &mut self,
-        socket: &mut Socket,
-        qp: &mut QpView<'_>,
-        scratch: &mut Scratch,
-    ) -> Result<bool, Break> {
+    pub fn receive(&mut self, io: &mut Io<'_>) -> Result<bool, Break> {
         if self.stream.want() == Want::Receive {
-            self.consume(qp)?;
+            self.consume(&mut io.qp)?;
         }
         let (mut bytes, mut calls) = (0, 0);
-        while socket.is.readable && self.stream.want() != Want::Receive {
+        while io.socket.is.readable && self.stream.want() != Want::Receive {
             if bytes >= TURN_BYTES || calls == TURN_CALLS {
                 return Ok(true);
             }
-            let count = self.read(socket, qp, scratch, calls > 0)?;
-            qp.counters.add(Counter::RX_BYTES, count as u64);
+            let count = self.read(io, calls > 0)?;
+            io.qp.counters.add(Counter::RX_BYTES, count as u64);
             self.received += count as u64;
-            scratch.moved += count;
+            io.scratch.moved += count;
             (bytes, calls) = (bytes + count, calls + 1);
-            self.consume(qp)?;
+            self.consume(&mut io.qp)?;
         }
         Ok(false)
     }
@@ -117,18 +119,12 @@ impl Transfer {
     }
 
     /// Reads once. `again` says that the read before this one got all that it asked for.
-    fn read(
-        &mut self,
-        socket: &mut Socket,
-        qp: &mut QpView<'_>,
-        scratch: &mut Scratch,
-        again: bool,
-    ) -> Result<usize, Break> {
-        let pieces = &mut scratch.pieces.0;
+    fn read(&mut self, io: &mut Io<'_>, again: bool) -> Result<usize, Break> {
+        let pieces = &mut io.scratch.pieces.0;
         pieces.clear();
         let missing = match self.stream.want() {
             Want::Payload(buffer, offset, length) => {
-                let spans = qp.gather(buffer, offset, length, length);
+                let spans = io.qp.gather(buffer, offset, length, length);
                 let spans = spans.map_err(|violation| self.stream.unwritable(violation))?;
                 pieces.extend(spans.iovecs());
                 0
@@ -143,13 +139,13 @@ impl Transfer {
         } else {
             READ_AHEAD
         };
-        let room = self.inbox.room(&mut scratch.pool);
+        let room = self.inbox.room(&mut io.scratch.pool);
         pieces.push(socket::piece(&raw mut room[..missing + ahead]));
         pieces.truncate(MAX_PIECES);
 
         // SAFETY: The pieces are the inbox's room, and guest memory that the QP has just found
         // writable. Nothing has been unmapped since, because `qp` borrows the memory.
-        let count = match unsafe { socket.read_pieces(pieces) }? {
+        let count = match unsafe { io.socket.read_pieces(pieces) }? {
             Some(0) => return Err(Break::Closed),
             count => count.unwrap_or(0),
         };
@@ -160,18 +156,12 @@ impl Transfer {
 
     /// Sends what is queued and, if `fill` is set, takes new requests. Returns whether the turn
     /// ended with more to do.
-    pub fn transmit(
-        &mut self,
-        socket: &mut Socket,
-        qp: &mut QpView<'_>,
-        scratch: &mut Scratch,
-        fill: bool,
-    ) -> Result<bool, Break> {
+    pub fn transmit(&mut self, io: &mut Io<'_>, fill: bool) -> Result<bool, Break> {
         let (mut bytes, mut calls) = (0, 0);
-        while socket.is.writable {
+        while io.socket.is.writable {
             if self.outbox.is_empty() {
                 if fill {
-                    self.stream.fill(qp)?;
+                    self.stream.fill(&mut io.qp)?;
                 }
                 if !self.stream.has_frames() {
                     break;
@@ -182,12 +172,12 @@ impl Transfer {
             }
             let bulk = self.stream.is_plain() && self.stream.unsent() >= BULK as u64;
             let count = match bulk && self.outbox.is_empty() {
-                true => self.write_direct(socket, qp, scratch)?,
-                false => self.write_staged(socket, qp, &mut scratch.pool)?,
+                true => self.write_direct(io)?,
+                false => self.write_staged(io)?,
             };
-            qp.counters.add(Counter::TX_BYTES, count as u64);
+            io.qp.counters.add(Counter::TX_BYTES, count as u64);
             self.sent += count as u64;
-            scratch.moved += count;
+            io.scratch.moved += count;
             (bytes, calls) = (bytes + count, calls + 1);
         }
         Ok(false)
@@ -204,27 +194,17 @@ impl Transfer {
         Ok(size > 0)
     }
 
-    fn write_staged(
-        &mut self,
-        socket: &mut Socket,
-        qp: &mut QpView<'_>,
-        pool: &mut Pool,
-    ) -> Result<usize, Break> {
+    fn write_staged(&mut self, io: &mut Io<'_>) -> Result<usize, Break> {
         if self.outbox.is_empty() {
-            while self.stage(qp, pool)? {}
+            while self.stage(&mut io.qp, &mut io.scratch.pool)? {}
         }
-        let count = socket.write(self.outbox.bytes())?;
+        let count = io.socket.write(self.outbox.bytes())?;
         self.outbox.consume(count);
         Ok(count)
     }
 
-    fn write_direct(
-        &mut self,
-        socket: &mut Socket,
-        qp: &mut QpView<'_>,
-        scratch: &mut Scratch,
-    ) -> Result<usize, Break> {
-        let (frames, pieces) = (&mut scratch.frames, &mut scratch.pieces.0);
+    fn write_direct(&mut self, io: &mut Io<'_>) -> Result<usize, Break> {
+        let (frames, pieces) = (&mut io.scratch.frames, &mut io.scratch.pieces.0);
         let mut size = 0;
         frames.clear();
         frames.extend(self.stream.frames().take_while(|frame| {
@@ -233,9 +213,9 @@ impl Transfer {
         }));
         pieces.clear();
         for frame in frames.iter() {
-            let spans = frame
-                .payload
-                .map(|(buffer, offset, length)| qp.gather(buffer, offset, length, length));
+            let payload = frame.payload;
+            let spans =
+                payload.map(|(buffer, at, length)| io.qp.gather(buffer, at, length, length));
             let spans = match spans.transpose() {
                 Ok(spans) => spans,
                 Err(violation) if pieces.is_empty() => {
@@ -255,17 +235,17 @@ impl Transfer {
 
         // SAFETY: The pieces are parts of `frames`, and guest memory that the QP has just
         // granted. Nothing has been unmapped since, because `qp` borrows the memory.
-        let count = unsafe { socket.write_pieces(pieces) }?;
+        let count = unsafe { io.socket.write_pieces(pieces) }?;
         let mut left = count;
         for frame in frames.iter() {
             if left < frame.size() {
                 break;
             }
             left -= frame.size();
-            self.stream.advance(qp);
+            self.stream.advance(&mut io.qp);
         }
         // A frame that has begun must end, whatever becomes of its memory, so the rest is copied.
-        if left > 0 && self.stage(qp, &mut scratch.pool)? {
+        if left > 0 && self.stage(&mut io.qp, &mut io.scratch.pool)? {
             self.outbox.consume(left);
         }
         Ok(count)
