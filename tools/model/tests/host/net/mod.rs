@@ -11,5 +11,6 @@ mod ready;
 mod released;
 mod retries;
 mod rig;
+mod sockets;
 mod stalls;
 mod traffic;

@@ -6,6 +6,8 @@ pub use crate::driver::*;
 pub use rnic_model::transport::iwarp::timing as wire;
 pub use std::net::{IpAddr, SocketAddr, TcpListener};
 
+use super::sockets::AwaitsAcks;
+use rnic_model::{transport::iwarp::network::HostNetwork, Device};
 use socket2::{Domain, Socket, Type};
 use std::{
     io::{self, ErrorKind, Read as _, Write as _},
@@ -43,7 +45,8 @@ impl Subnet {
         let mut config = Config::new(MAC);
         config.nets = vec![format!("{}/29", self.ip(0)).parse().unwrap()];
         change(&mut config);
-        let mut host = Host::attached(&config);
+        let network = Box::new(AwaitsAcks(HostNetwork::new(&config).unwrap()));
+        let mut host = Host::attach(Device::with_network(&config, network).unwrap());
         host.bring_up(MODES);
         host.configure(SetOption::ADD_ADDR, &self.ip(index), 28)
             .unwrap();

@@ -81,10 +81,6 @@ fn a_read_or_an_atomic_that_is_never_answered_ends_the_connection() {
         let ((mut peer, qp), sink) = (Peer::connect(subnet, &mut host), host.blank(8));
         host.post(qp, work(kind), &[sink.whole()]);
         peer.hear(&mut host, 52);
-        // This carries TCP's acknowledgement, which would otherwise come in the host's own time.
-        let target = host.blank(1);
-        peer.say(&mut host, &write_frame(target.whole(), &[1]));
-        host.until(|_| (!target.area.is_blank()).then_some(()));
         host.advance(wire::SILENCE * 9 / 10);
         assert_eq!(host.results(qp), []);
         host.advance(wire::SILENCE / 10);
