@@ -63,6 +63,20 @@ fn work_for_a_frozen_or_vanished_peer_fails_in_time() {
 }
 
 #[test]
+fn a_frozen_peer_is_noticed_although_its_host_acknowledges_further_requests() {
+    let sim = Sim::new(LAN, 0);
+    let mut pair = sim.pair([0, 1]).connected();
+    pair.advance(SILENCE);
+    let [here, there] = [0, 1].map(|side| pair.host(side).blank(8).whole());
+    sim.frozen.set(true);
+    for _ in 0..3 {
+        pair.post(0, work_on(WrType::RDMA_READ, there), &[here]);
+        pair.advance(SILENCE / 3);
+    }
+    assert_eq!(pair.statuses(0), [Status::FLUSHED; 3]);
+}
+
+#[test]
 fn a_vanished_peer_is_noticed_although_the_socket_takes_every_write() {
     let sim = Sim::new(LAN, 0);
     let mut pair = sim.pair([0, 1]).connected();

@@ -15,6 +15,7 @@ use rnic_transport::{Violation, WqeId};
 use rnic_wr::codes::EventId;
 use std::{
     io,
+    mem::replace,
     time::{Duration, Instant},
 };
 
@@ -52,8 +53,11 @@ enum Phase {
 
 /// Watches a peer that owes an acknowledgement or an answer.
 struct Watchdog {
-    /// The bytes received and acknowledged, and when that last grew.
-    progress: u64,
+    /// The bytes received at the last look.
+    received: u64,
+    /// The peer's TCP has the request that awaits an answer, so taking more shows nothing.
+    asked: bool,
+    /// The last sign of life.
     since: Instant,
     next_look: Instant,
 }
@@ -243,26 +247,29 @@ impl Channel {
         }
     }
 
-    /// TCP's own timeouts cannot tell a slow reader from a stopped one, nor miss a read's response.
+    /// TCP's own timeouts cannot tell a slow reader from a stopped one, and do not miss a response.
     fn watch_peer(&mut self, socket: &Socket, now: Instant) -> Result<Next, End> {
         let (stream, sent) = (&self.transfer.stream, self.transfer.sent);
-        if sent == self.acknowledged && !self.has_output() && !stream.awaits_answer() {
+        let (received, idle) = (self.transfer.received, !self.has_output());
+        if sent == self.acknowledged && idle && !stream.awaits_answer() {
             self.watchdog = None;
             return Ok(Next::Readiness);
         }
         let watchdog = self.watchdog.get_or_insert(Watchdog {
-            progress: 0,
+            received,
+            asked: false,
             since: now,
             next_look: now + timing::PROBE,
         });
         if now >= watchdog.next_look {
-            self.acknowledged = sent.saturating_sub(socket.inner.unacknowledged() as u64);
-            let progress = self.acknowledged + self.transfer.received;
-            if std::mem::replace(&mut watchdog.progress, progress) != progress {
-                watchdog.since = now;
+            let acknowledged = sent.saturating_sub(socket.inner.unacknowledged() as u64);
+            let taken = replace(&mut self.acknowledged, acknowledged) != acknowledged;
+            if replace(&mut watchdog.received, received) != received || (taken && !watchdog.asked) {
+                (watchdog.since, watchdog.asked) = (now, false);
             } else if now + 3 * timing::PROBE >= watchdog.since + timing::SILENCE {
                 return Err(LOST);
             }
+            watchdog.asked |= stream.awaits_answer() && idle && acknowledged == sent;
             watchdog.next_look = now + timing::PROBE;
         }
         Ok(Next::Until(watchdog.next_look))
