@@ -40,3 +40,39 @@ fn a_message_arrives_if_and_only_if_it_succeeds_however_late_its_receive() {
     let failed = (vec![Status::RNR_RETRY_EXCEEDED], vec![]);
     assert_eq!(outcomes, [(vec![Status::OK], vec![Status::OK]), failed]);
 }
+
+#[test]
+fn a_thousand_qps_call_a_late_peer_seldom_and_meet_it_soon() {
+    const QPS: usize = 1000;
+    for (open, most_calls) in [(false, 70), (true, 2 * QPS + 70)] {
+        let sim = Sim::new(LAN, 0);
+        let mut pair = sim.pair([0, 1]);
+        let qps = [0, 1].map(|side| {
+            let (host, first) = pair.side(side);
+            let request = host.qp_request(first.cq);
+            Vec::from_iter((0..QPS).map(|_| host.create_qp(request)))
+        });
+        let name_peers = |pair: &mut Pair, side: usize| {
+            for (qp, peer) in qps[side].iter().zip(&qps[1 - side]) {
+                pair.host(side).pair_with(*qp, IPS[1 - side], peer.handle);
+                pair.advance(timing::QP_WATCH / 16);
+            }
+        };
+        if open {
+            pair.name_peer(1);
+        }
+        name_peers(&mut pair, 0);
+        pair.advance(10 * SECOND);
+        let before = sim.tcp.lock().calls;
+        pair.advance(60 * SECOND);
+        let calls = sim.tcp.lock().calls - before;
+        assert!(calls <= most_calls, "{calls} calls in a minute");
+
+        name_peers(&mut pair, 1);
+        pair.advance(2 * SECOND);
+        for (side, qps) in qps.iter().enumerate() {
+            let met = |qp: &&Qp| pair.host(side).state(**qp) == QpState::RTS;
+            assert_eq!(qps.iter().filter(met).count(), QPS, "open: {open}");
+        }
+    }
+}
