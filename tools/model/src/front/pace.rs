@@ -11,13 +11,13 @@ use std::time::{Duration, Instant};
 const SPIN: Duration = Duration::from_micros(6);
 /// A yield that takes this long has lost the core to a thread that does not yield in turn.
 const LOST_CORE: Duration = Duration::from_micros(200);
-/// For this long after that the engine naps instead: a thread that wakes gets the core sooner.
+/// For this long after that the engine sleeps briefly (naps), which gets it the core back sooner.
 const CROWDED: Duration = Duration::from_millis(100);
-/// A shorter nap is over before the thread that it makes way for has run.
+/// A shorter nap would end before another thread had been scheduled.
 const SHORT_NAP: Duration = Duration::from_micros(14);
-/// Work that comes only during naps, this often in a row, comes from the engine's own core.
+/// If work arrives only during naps this often in a row, the guest shares the engine's core.
 const MISSES: u32 = 8;
-/// Then the guest gets time for a whole request.
+/// Naps then start at this, which lets the guest post a whole request.
 const LONG_NAP: Duration = Duration::from_micros(30);
 /// Naps grow to this, since each one that ends takes the core from the guest for a moment.
 const LONGEST_NAP: Duration = Duration::from_micros(80);
@@ -25,8 +25,8 @@ const LONGEST_NAP: Duration = Duration::from_micros(80);
 const SETTLE: Duration = Duration::from_millis(2);
 /// For this long after a completion interrupt the guest is taken to wait for those, not to poll.
 const INTERRUPTS: Duration = Duration::from_millis(5);
-/// Such a guest needs the time more than it needs a quick answer, so naps may grow to this.
-const LONGEST_DOZE: Duration = Duration::from_micros(250);
+/// Such a guest gains more from CPU time than from a quick answer, so naps may grow to this.
+const LONGEST_IRQ_NAP: Duration = Duration::from_micros(250);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
@@ -46,7 +46,7 @@ pub struct Pace {
     settled_at: Instant,
     interrupts_until: Instant,
     /// The length of naps while the guest waits for interrupts.
-    doze: Duration,
+    irq_nap: Duration,
 }
 
 impl Pace {
@@ -58,7 +58,7 @@ impl Pace {
             misses: 0,
             settled_at: now,
             interrupts_until: now,
-            doze: SHORT_NAP,
+            irq_nap: SHORT_NAP,
         }
     }
 
@@ -84,12 +84,12 @@ impl Pace {
             last if now < self.crowded_until.min(self.interrupts_until) => {
                 // This settles where one nap in four finds nothing.
                 let next = match last {
-                    Some(Wait::Nap(_)) => self.doze * 3 / 2,
-                    _ => self.doze * 7 / 8,
+                    Some(Wait::Nap(_)) => self.irq_nap * 3 / 2,
+                    _ => self.irq_nap * 7 / 8,
                 };
-                self.doze = next.clamp(SHORT_NAP, LONGEST_DOZE);
+                self.irq_nap = next.clamp(SHORT_NAP, LONGEST_IRQ_NAP);
                 self.misses = 0;
-                Wait::Nap(self.doze)
+                Wait::Nap(self.irq_nap)
             }
             None if self.misses >= MISSES && !peers && now >= self.settled_at => {
                 (self.misses, self.settled_at) = (0, now + SETTLE);
@@ -110,7 +110,7 @@ impl Pace {
         }
     }
 
-    /// The work that ends a sleep tells nothing about cores.
+    /// Notes a full sleep. The work that ends it does not show which core the guest is on.
     pub fn slept(&mut self) {
         self.waited = None;
     }
@@ -173,7 +173,7 @@ mod tests {
         let (mut pace, now) = crowded();
         pace.interrupted(now);
         let slow = (0..10).map(|_| pace.idle(now, false)).last();
-        assert_eq!(slow, Some(Wait::Nap(LONGEST_DOZE)));
+        assert_eq!(slow, Some(Wait::Nap(LONGEST_IRQ_NAP)));
         let fast = (0..30).fold(None, |_, _| {
             pace.worked(now);
             Some(pace.idle(now, false))
