@@ -10,6 +10,7 @@ tests!("flushing":
     disconnect_flushes_though_the_peer_is_stalled,
     idle_connection_completes_nothing,
     flushes_wait_for_room_in_the_cq,
+    destroying_or_resetting_removes_only_that_qps_flushes,
     drain_before_connecting,
     drain_while_connecting,
     drain_while_connected,
@@ -130,6 +131,28 @@ fn flushes_wait_for_room_in_the_cq(t: &Test<'_>) -> Check {
     linger();
     (0..64).try_for_each(|id| small.yields(qp.flushed(id, IB_WC_RECV)))?;
     equal(small.events().count(IB_EVENT_CQ_ERR), 0)
+}
+
+/// There are so many that the driver takes them out of the ring to do so.
+fn destroying_or_resetting_removes_only_that_qps_flushes(t: &Test<'_>) -> Check {
+    let cq = Cq::new(t.device(), 256, 0)?;
+    let shape = Shape {
+        recv_cq: Some(&cq),
+        depth: 70,
+        ..Shape::default()
+    };
+    let lone = || t.lone_qp(&shape);
+    let (gone, kept, reset) = (lone()?, lone()?, lone()?);
+    for qp in [&gone, &kept, &reset] {
+        qp.receive(&empty_receives(0..64)?)?;
+        qp.move_to(IB_QPS_ERR)?;
+    }
+    linger();
+    drop(gone);
+    reset.move_to(IB_QPS_RESET)?;
+    kept.receive(&empty_receives(64..70)?)?;
+    (0..70).try_for_each(|id| cq.yields(kept.flushed(id, IB_WC_RECV)))?;
+    cq.stays_empty()
 }
 
 /// Runs `test` with a CQ for each context in which `ib_core` polls.
