@@ -3,7 +3,7 @@
 #
 # Checked traffic beside a user who misbehaves, for a moment in each way. neighbours-busy has the
 # long form.
-# seconds: 60
+# seconds: 90
 # lab: --cpus 2
 source /opt/rnic/src/tools/tests/lib.sh
 source /opt/rnic/src/tools/tests/verbs.sh

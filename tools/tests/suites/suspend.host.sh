@@ -29,7 +29,7 @@ in_guest() {
 "$LAB" exec -- true || exit
 "$LAB" run --verbose --timeout 200 -- bash -c "$(declare -f in_guest); in_guest" &>"$SCRATCH/log" &
 lab=$!
-has_ended() { grep -qa 'verdict: ' "$SCRATCH/log" || [[ ! -e /proc/$lab ]]; }
+has_ended() { grep -sqa 'verdict: ' "$SCRATCH/log" || [[ ! -e /proc/$lab ]]; }
 retry 900 has_ended
 kill "$lab"
 wait "$lab"

@@ -4,10 +4,10 @@
 
 use super::{looped_qp, Period};
 use crate::prelude::*;
-use std::collections::VecDeque;
+use std::{collections::VecDeque, thread};
 
 /// Every QP that the adapter has left waits with a SEND for one SRQ. A list of receives that are too
-/// short then fails them all, with two events each, and they are destroyed while those are queued.
+/// short then fails them all, and they are queried and destroyed while their events are queued.
 pub fn every_qp_fails_and_is_destroyed_at_once() -> Outcome {
     // The two sides may both be on this adapter.
     let count = Device::get().limits()?.max_qp as u32 - 2;
@@ -26,11 +26,24 @@ pub fn every_qp_fails_and_is_destroyed_at_once() -> Outcome {
         for qp in &qps {
             qp.post(&send)?;
         }
-        srq.post(&receives)?;
-        assert_ne!(cq.wait().status, IBV_WC_SUCCESS);
-        // The driver has not reached this QP's events yet, and will before the backlog is short.
-        qps.rotate_left(count as usize / 2);
-        Ok(())
+        // Wherever the driver has got to in the events, some QP ahead of it is then in a verb.
+        let watched = Vec::from_iter((0..16).filter_map(|i| qps.remove(i * qps.len() / 16)));
+        thread::scope(|scope| {
+            for state in watched.iter().map(Qp::state_reader) {
+                scope.spawn(move || {
+                    let failed = || state().expect("querying a QP") == IBV_QPS_ERR;
+                    let start = Instant::now();
+                    while !failed() {
+                        assert!(start.elapsed() < TIMEOUT, "a QP did not fail");
+                    }
+                });
+            }
+            srq.post(&receives)?;
+            assert_ne!(cq.wait().status, IBV_WC_SUCCESS);
+            qps.rotate_left(count as usize / 4);
+            drop(qps);
+            Ok(())
+        })
     })
 }
 
