@@ -9,16 +9,25 @@
 # writes ROUND.result.
 if [[ -v RNIC_NODE ]]; then
 	source /opt/rnic/src/tools/tests/driver.sh
+	sent() { cat "$SYSFS/ports/1/hw_counters/tx_bytes"; }
+	has_sent() { (($(sent) > $1)); }
+	# The traffic goes on, a new connection works, and the driver has not reset the adapter.
+	has_survived() {
+		local messages
+		if [[ $1 == *:busy ]]; then
+			retry 60 has_sent $(($(sent) + (64 << 20))) && kill -0 "${LOAD[0]}" && kill -0 "${LOAD[1]}" || return
+			stop_load
+		fi
+		works && messages=$(dmesg) || return
+		[[ $messages != *'halting the adapter'* ]] || ! grep 'rnic ' <<<"$messages"
+	}
 	for round; do
 		[[ $round == *:idle ]] || start_load || exit
 		echo >"$round.ready"
 		until [[ -e $round.continued ]]; do pause 0.1; done
-		# Short stops cause no stall, so one is made up.
+		# A real stall report is a matter of chance, so one is made up.
 		echo '<3>watchdog: BUG: soft lockup - made up' >/dev/kmsg
-		[[ $round == *:idle ]] || stop_load
-		# The driver may have given the adapter up meanwhile, and be restarting it.
-		if retry 60 works >"$round.log" 2>&1; then result=works; else result=broken; fi
-		dmesg --read-clear | grep 'rnic ' >>"$round.log"
+		if has_survived "$round" >"$round.log" 2>&1; then result=works; else result=broken; fi
 		echo $result >"$round.result"
 	done
 	exit 0
@@ -62,6 +71,5 @@ for round; do
 	check_output "$process stopped for $seconds s, $load: the lab says so, and the adapter works" \
 		"$process is stopped.*$process went on after ($about) s.*ignoring the stall.*works\$" \
 		run_round "$round" "$process" "$seconds" || break
-	grep -a 'ignoring\|rnic 0' <<<"$OUTPUT" | sed 's/^/# /'
 done
 check 'and the run succeeds' eval 'await_lab 60 || ! cat messages'
