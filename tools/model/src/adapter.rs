@@ -44,18 +44,6 @@ pub enum Activity {
     Asleep(Option<Instant>),
 }
 
-/// Why the adapter cannot go on.
-pub enum Halt {
-    Term,
-    Corrupt(BadRing),
-}
-
-impl From<BadRing> for Halt {
-    fn from(ring: BadRing) -> Self {
-        Self::Corrupt(ring)
-    }
-}
-
 /// The request and reply rings.
 struct VerbRings {
     requests: (RingMemory, Consumer),
@@ -138,7 +126,8 @@ impl Adapter {
         }
     }
 
-    pub fn step(&mut self, now: Instant) -> Result<Activity, Halt> {
+    /// Gives `None` once TERM has been answered.
+    pub fn step(&mut self, now: Instant) -> Result<Option<Activity>, BadRing> {
         let work = |core: &Core| {
             [Counter::WORK_REQUESTS, Counter::COMPLETIONS].map(|own| core.counters.get(own))
         };
@@ -148,7 +137,7 @@ impl Adapter {
         let replied = self.serve_requests()?;
         if self.rnic.stage == Stage::Terminated {
             self.publish_replies();
-            return Err(Halt::Term);
+            return Ok(None);
         }
         busy |= replied | self.give_turns();
         // The network costs a system call, for which local completions need not wait.
@@ -166,9 +155,9 @@ impl Adapter {
         }
         if busy | self.deliver_events()? {
             (self.last_work, self.backoff) = (Some(now), Backoff::default());
-            return Ok(Activity::Busy);
+            return Ok(Some(Activity::Busy));
         }
-        Ok(self.rest(now))
+        Ok(Some(self.rest(now)))
     }
 
     /// Does something to the transports, and then what follows from it.
@@ -306,8 +295,7 @@ impl Adapter {
     fn publish_replies(&mut self) {
         if let Some((memory, producer)) = self.rings.as_ref().map(|own| &own.replies) {
             let core = &mut self.rnic.core;
-            core.faults
-                .publish(producer, &memory.view(&core.memory.dma));
+            (core.faults).publish(producer, &memory.view(&core.memory.dma));
             self.interrupts |= 1;
         }
     }

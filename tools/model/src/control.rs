@@ -89,16 +89,9 @@ fn code<T: Copy>(text: &str, named: &[(T, &str)], new: fn(u8) -> T) -> Result<T,
         Some(digits) => u8::from_str_radix(digits, 16),
         None => text.parse(),
     };
-    found
-        .map(|own| own.0)
-        .or(number.ok().map(new))
-        .ok_or_else(|| {
-            let names: Vec<_> = named.iter().map(|own| own.1).collect();
-            format!(
-                "expected a number up to 255, or one of {}",
-                names.join(", ")
-            )
-        })
+    let names = Vec::from_iter(named.iter().map(|own| own.1)).join(", ");
+    let code = found.map(|own| own.0).or(number.ok().map(new));
+    code.ok_or(format!("expected a number up to 255, or one of {names}"))
 }
 
 fn failure(text: &str) -> Result<Status, String> {
@@ -154,11 +147,7 @@ impl FromStr for Command {
         parsed.map(|line| line.command).map_err(|error| {
             let text = error.to_string();
             let why = text.split("\n\n").next().unwrap_or_default();
-            let words: Vec<_> = why
-                .trim_start_matches("error:")
-                .split_whitespace()
-                .collect();
-            words.join(" ")
+            Vec::from_iter(why.trim_start_matches("error:").split_whitespace()).join(" ")
         })
     }
 }

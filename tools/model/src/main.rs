@@ -80,10 +80,7 @@ impl Options {
             let path = std::path::absolute(path).ok()?;
             Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
         };
-        let paths = [&self.socket]
-            .into_iter()
-            .chain(&self.control)
-            .chain(&self.flash);
+        let paths = self.control.iter().chain(&self.flash).chain([&self.socket]);
         let mut seen = HashSet::new();
         paths.filter_map(resolve).any(|path| !seen.insert(path))
     }

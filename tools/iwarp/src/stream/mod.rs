@@ -83,25 +83,18 @@ struct Awaited {
     length: Option<u32>,
 }
 
-/// The next message sequence number of each queue.
-#[derive(Debug)]
+/// The last message sequence number of each queue.
+#[derive(Debug, Default)]
 struct Sequences([u32; Queue::ALL.len()]);
-
-impl Default for Sequences {
-    fn default() -> Self {
-        Self([1; Queue::ALL.len()])
-    }
-}
 
 impl Sequences {
     fn peek(&self, queue: Queue) -> u32 {
-        self.0[queue as usize]
+        self.0[queue as usize].wrapping_add(1)
     }
 
     fn take(&mut self, queue: Queue) -> u32 {
-        let sequence = self.peek(queue);
-        self.0[queue as usize] = sequence.wrapping_add(1);
-        sequence
+        self.0[queue as usize] = self.peek(queue);
+        self.0[queue as usize]
     }
 }
 

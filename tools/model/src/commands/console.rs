@@ -3,7 +3,8 @@
 //! CONSOLE: debug commands that answer in text.
 
 use super::{Rnic, Stage};
-use crate::{memory::Kind, transport::iwarp::Entry, Result};
+use crate::transport::iwarp::{network::Ends, REQUEST_HANDLES};
+use crate::{memory::Kind, Result};
 use rnic_wr::{
     cmd::{Console, ConsoleReply, Counter},
     codes::{ConsoleFlags, QpState, RnicFlags},
@@ -74,16 +75,12 @@ impl Rnic {
             let (users, broken) = (context.users.count(), context.broken);
             writeln!(out, "context {handle} queues {users} broken {broken}")?;
         }
-        for (handle, entry) in &self.iwarp.endpoints.table.objects {
-            match entry {
-                Entry::Endpoint(own) => {
-                    writeln!(out, "endpoint {handle} {:?} {}", own.phase, own.place.local)?;
-                }
-                Entry::Request(request) => {
-                    let (local, remote) = (request.ends.local, request.ends.remote);
-                    writeln!(out, "request {handle} local {local} remote {remote}")?;
-                }
-            }
+        for (handle, own) in &self.iwarp.endpoints.table.objects {
+            writeln!(out, "endpoint {handle} {:?} {}", own.phase, own.place.local)?;
+        }
+        for (index, (own, _)) in &self.iwarp.endpoints.requests.objects {
+            let (handle, Ends { local, remote }) = (index ^ REQUEST_HANDLES, own.ends);
+            writeln!(out, "request {handle} local {local} remote {remote}")?;
         }
         self.dump_qps(out)?;
         self.dump_queues(out)?;

@@ -183,7 +183,7 @@ impl Rnic {
     }
 
     pub(super) fn counter(&self, counter: Counter) -> u64 {
-        let Self { core, iwarp, .. } = self;
+        let (core, iwarp, endpoints) = (&self.core, &self.iwarp, &self.iwarp.endpoints);
         let objects = match counter {
             Counter::CONTEXTS => core.queues.contexts.table.len().saturating_sub(1),
             Counter::PDS => core.memory.keys.pds.len(),
@@ -191,7 +191,7 @@ impl Rnic {
             Counter::QPS => core.qps.len(),
             Counter::SRQS => core.queues.srqs.len(),
             Counter::STAGS => core.memory.keys.table.objects.len(),
-            Counter::ENDPOINTS => iwarp.endpoints.len(),
+            Counter::ENDPOINTS => endpoints.table.objects.len() + endpoints.requests.objects.len(),
             Counter::CONNECTIONS => iwarp.loopback.connections() + iwarp.tcp.connections(),
             _ => return core.counters.get(counter),
         };

@@ -6,7 +6,7 @@ mod control;
 mod pci;
 
 use crate::{
-    adapter::{Activity, Adapter, Halt},
+    adapter::{Activity, Adapter},
     transport::iwarp::network::{HostNetwork, Network},
     Config, Executed,
 };
@@ -246,9 +246,9 @@ impl Device {
             return Activity::Asleep(None);
         }
         match self.adapter.step(now) {
-            Ok(activity) => return activity,
-            Err(Halt::Term) => self.stop(Health::RESET),
-            Err(Halt::Corrupt(ring)) => {
+            Ok(Some(activity)) => return activity,
+            Ok(None) => self.stop(Health::RESET),
+            Err(ring) => {
                 self.adapter.report_catastrophe();
                 self.fail(&format!("its {ring} ring is corrupt"));
             }

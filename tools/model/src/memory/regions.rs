@@ -12,7 +12,7 @@ use rnic_wr::{
     codes::{HeaderFlags, MemFlags},
     limits::*,
     status::Status,
-    Be32, Be64, Header,
+    Be32, Be64,
 };
 use std::sync::Arc;
 
@@ -42,27 +42,6 @@ pub fn base(flags: MemFlags, va: u64, length: u64) -> Result<u64> {
     last.and(Some(base)).ok_or(Status::INVALID_VA)
 }
 
-/// The page list that NSMR_REGISTER or NSMR_REREGISTER starts.
-struct Start<'a> {
-    header: &'a Header,
-    flags: MemFlags,
-    list: &'a PageList,
-    addresses: &'a [Be64],
-    extension: &'a LongLength,
-}
-
-macro_rules! start_of {
-    ($request:ident) => {
-        Start {
-            header: &$request.header,
-            flags: $request.flags,
-            list: &$request.pages,
-            addresses: &$request.paddrs,
-            extension: &$request.extension,
-        }
-    };
-}
-
 /// Appends the first `count` of `addresses` to a list that is to have `depth` in the end.
 fn extend(
     pages: &mut Pages,
@@ -86,6 +65,14 @@ fn extend(
         pages.list.push(address);
     }
     Ok(())
+}
+
+fn region_reply(depth: u32, stag_index: Be32) -> RegionReply {
+    RegionReply {
+        pbl_depth: depth.into(),
+        stag_index,
+        ..RegionReply::default()
+    }
 }
 
 impl Keys {
@@ -147,7 +134,6 @@ impl Keys {
             ..key
         });
         self.entries += entries;
-
         Ok(stag(index).into())
     }
 
@@ -164,8 +150,8 @@ impl Keys {
     }
 
     /// Gives `key` its length and the start of its page list.
-    fn load(&self, key: &mut Key, start: &Start<'_>, freed: u32) -> Result {
-        let Start { list, .. } = start;
+    fn load(&self, key: &mut Key, start: &NsmrRegister, freed: u32) -> Result {
+        let list = &start.pages;
         let extended = start.header.flags.contains(HeaderFlags::EXTENDED);
         let high = u64::from(extended) * u64::from(start.extension.length_high.get());
         let length = (high << 32) | u64::from(list.length.get());
@@ -190,7 +176,7 @@ impl Keys {
             first: first.into(),
         };
         let complete = start.flags.contains(MemFlags::PBL_COMPLETE);
-        let addresses = (start.addresses, list.addrs_length);
+        let addresses = (&start.paddrs[..], list.addrs_length);
         extend(&mut pages, (depth, blocks), addresses, complete)?;
         key.kind = Kind::Region { loading: !complete };
         (key.valid, key.length, key.depth) = (complete, length, depth);
@@ -212,7 +198,7 @@ impl Keys {
         })
     }
 
-    /// The same, with the memory of `other`.
+    /// A region with the memory of `other`.
     fn region_like(&self, other: &Key, pd: Be32, flags: MemFlags) -> Result<Key> {
         Ok(Key {
             valid: true,
@@ -229,13 +215,9 @@ impl Keys {
             true => key.flags = MemFlags::RING,
             false => key = self.region(request.pd_id, request.flags)?,
         }
-        self.load(&mut key, &start_of!(request), 0)?;
+        self.load(&mut key, request, 0)?;
         key.base = base(key.flags, request.va.get(), key.length)?;
-        Ok(RegionReply {
-            pbl_depth: key.depth.into(),
-            stag_index: self.add(key, request.stag_key)?,
-            ..RegionReply::default()
-        })
+        Ok(region_reply(key.depth, self.add(key, request.stag_key)?))
     }
 
     pub fn continue_list(&mut self, request: &NsmrPbl) -> Result {
@@ -271,19 +253,22 @@ impl Keys {
         if request.pages.pbl_depth == 0 {
             freed = key.depth;
         } else {
-            self.load(&mut key, &start_of!(request), freed)?;
+            let start = NsmrRegister {
+                header: request.header,
+                flags: request.flags,
+                pages: request.pages,
+                paddrs: request.paddrs,
+                extension: request.extension,
+                ..NsmrRegister::default()
+            };
+            self.load(&mut key, &start, freed)?;
             va = request.va.get();
         }
         key.base = base(key.flags, va, key.length)?;
         key.stag = (old.stag & !0xff) | u32::from(request.stag_key);
 
         self.entries = self.entries - freed + key.depth;
-
-        let reply = RegionReply {
-            pbl_depth: key.depth.into(),
-            stag_index: key.stag.into(),
-            ..RegionReply::default()
-        };
+        let reply = region_reply(key.depth, key.stag.into());
         self.table.objects.insert(key.stag >> 8, key);
         Ok(reply)
     }
@@ -313,11 +298,7 @@ impl Keys {
             list: Vec::with_capacity(key.depth as usize),
             ..Pages::default()
         });
-        Ok(RegionReply {
-            pbl_depth: request.pbl_depth,
-            stag_index: self.add(key, 0)?,
-            ..RegionReply::default()
-        })
+        Ok(region_reply(key.depth, self.add(key, 0)?))
     }
 
     pub fn window_alloc(&mut self, request: &MwAlloc) -> Result<StagReply> {

@@ -3,25 +3,19 @@
 //! How long a QP waits for its peer, in InfiniBand's terms.
 
 use crate::timing::{RETRY_FLOOR, RNR_FLOOR};
+use smart_default::SmartDefault;
 use std::time::Duration;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, SmartDefault)]
 pub struct Retries {
+    #[default(14)]
     pub timeout: u32,
+    #[default(7)]
     pub retry_count: u32,
+    #[default(7)]
     pub rnr_retry: u32,
+    #[default(12)]
     pub min_rnr_timer: u32,
-}
-
-impl Default for Retries {
-    fn default() -> Self {
-        Self {
-            timeout: 14,
-            retry_count: 7,
-            rnr_retry: 7,
-            min_rnr_timer: 12,
-        }
-    }
 }
 
 impl Retries {

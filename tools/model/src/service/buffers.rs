@@ -8,25 +8,18 @@ use rnic_wr::{
     regs::{BUFFERS, WINDOW_SIZE},
     status::Status,
 };
+use smart_default::SmartDefault;
 use std::{collections::BTreeMap, ops::Range};
 
 /// The host writes whole words, so offsets and sizes are multiples of this.
 const WORD: usize = 4;
 
-#[derive(Debug)]
+#[derive(Debug, SmartDefault)]
 pub struct Buffers {
+    #[default(vec![0; WINDOW_SIZE - BUFFERS].into())]
     memory: Box<[u8]>,
     /// The size of each allocated buffer, by offset.
     sizes: BTreeMap<usize, usize>,
-}
-
-impl Default for Buffers {
-    fn default() -> Self {
-        Self {
-            memory: vec![0; WINDOW_SIZE - BUFFERS].into(),
-            sizes: BTreeMap::new(),
-        }
-    }
 }
 
 impl Buffers {

@@ -11,9 +11,7 @@ pub use file::FlashFile;
 use buffers::Buffers;
 use image::Image;
 use rnic_wr::{
-    cmd::{
-        BufAlloc, BufAllocReply, BufFree, Flash, FlashInit, FlashInitReply, FlashReply, FlashWrite,
-    },
+    cmd::*,
     codes::{FlashStatus, ImageType},
     flash::{MAX_IMAGE, MAX_SERIAL},
     regs::{Features, BUFFERS},

@@ -28,6 +28,8 @@ use rnic_wr::{
 };
 use std::net::SocketAddr;
 
+/// What a backlog of zero stands for.
+const BACKLOG: u32 = 256;
 const _: () = assert!(MAX_IRD as u32 == MAX_READ_DEPTH);
 
 /// A connection to make. The local address may be a wildcard, and its port 0.
@@ -56,17 +58,21 @@ impl Iwarp {
 
     /// Makes a bound endpoint listen, on the host too at each address that the host has.
     pub fn listen(&mut self, handle: u32, backlog: u32) -> Result {
-        self.endpoints.listen(handle, backlog, |place| {
-            let open = |own: &IpNet| self.tcp.listen(handle, place, own.addr(), false).err();
-            let mut failures = self.addresses.own.iter().filter_map(open);
-            let failure = failures.find(|status| *status != Status::ADDR_NOT_AVAIL);
-            failure.inspect(|_| self.tcp.unlisten(|listener, _| listener == handle));
-            failure.map_or(Ok(()), Err)
-        })
+        let endpoint = self.endpoints.get(handle)?;
+        let (phase, place) = (endpoint.phase.after(Step::Listen)?, &mut endpoint.place);
+        place.backlog = if backlog == 0 { BACKLOG } else { backlog };
+        let open = |own: &IpNet| self.tcp.listen(handle, place, own.addr(), false).err();
+        let mut failures = self.addresses.own.iter().filter_map(open);
+        if let Some(failure) = failures.find(|status| *status != Status::ADDR_NOT_AVAIL) {
+            self.tcp.unlisten(|listener, _| listener == handle);
+            return Err(failure);
+        }
+        endpoint.phase = phase;
+        Ok(())
     }
 
     pub fn destroy_endpoint(&mut self, handle: u32) -> Result {
-        self.endpoints.destroy(handle)?;
+        (self.endpoints.table.objects.remove(&handle)).ok_or(Status::INVALID_EP)?;
         self.tcp.unlisten(|listener, _| listener == handle);
         Ok(())
     }
@@ -105,7 +111,7 @@ impl Iwarp {
 
     fn request_here(&mut self, core: &mut Core, id: QpId, connect: &Connect<'_>) -> Result<Link> {
         let Ends { local, remote } = connect.ends;
-        let listener = self.endpoints.listener(remote.ip(), remote.port());
+        let listener = self.endpoints.listener(remote);
         let request = Undecided {
             listener: listener.ok_or(Status::CONN_REFUSED)?,
             origin: Origin::Local(id),
@@ -167,8 +173,7 @@ impl Iwarp {
             data if startup.reject => (Status::CONN_REJECTED, data),
             _ if reply.fault.is_some() => (Status::CONN_ABORTED, &[][..]),
             data => {
-                self.tcp
-                    .open(id, reply.frame.socket, reply.terms, Mode::Standard);
+                (self.tcp).open(id, reply.frame.socket, reply.terms, Mode::Standard);
                 self.connections.of(id).ends = Some(*ends);
                 core.qp(id)?.qp.depths = reply.terms.depths;
                 return self.established(core, id, data);
@@ -291,7 +296,10 @@ impl Iwarp {
     /// `status` is what a QP of this adapter is told.
     pub fn reject(&mut self, core: &mut Core, handle: u32, status: Status, data: &[u8]) -> Result {
         match self.decide(core, handle)?.origin {
-            Origin::Local(id) => self.refused(core, id, status, data)?,
+            Origin::Local(id) => {
+                self.connections.of(id).link = Link::None;
+                self.refused(core, id, status, data)?;
+            }
             Origin::Tcp(socket) => self.tcp.reject(socket, data),
             Origin::Gone => {}
         }

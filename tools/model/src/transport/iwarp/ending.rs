@@ -2,7 +2,7 @@
 
 //! How a QP leaves its connection, and what the host is told of it.
 
-use super::{tcp::End, Connection, Iwarp, Link};
+use super::{endpoints::Origin, tcp::End, Connection, Iwarp, Link};
 use crate::{
     core::Core,
     qp::{Change, State},
@@ -94,7 +94,7 @@ impl Iwarp {
         }
         match link {
             Link::None => {}
-            Link::Requesting(request) => self.endpoints.orphan(request),
+            Link::Requesting(request) => self.endpoints.request(request)?.origin = Origin::Gone,
             Link::Seeking => self.stop_seeking(id),
             Link::Local(_) => self.loopback.detach(id, parting),
             Link::Tcp => self.tcp.detach(id, parting),

@@ -3,20 +3,20 @@
 //! Endpoints, their ports, and undecided connection requests. They share one space of handles.
 
 use super::{network::Ends, tcp::SocketId};
-use crate::{table::SparseTable, QpId, Result};
+use crate::{
+    table::{SparseTable, Users},
+    QpId, Result,
+};
 use rnic_transport::Depths;
 use rnic_wr::{
     limits::{MAX_ENDPOINTS, MAX_QPS},
     status::Status,
 };
-use std::{
-    collections::BTreeSet,
-    net::{IpAddr, SocketAddr},
-};
+use std::net::{IpAddr, SocketAddr};
 
 const MAX_REQUESTS: usize = MAX_QPS as usize;
-/// What a backlog of zero stands for.
-const DEFAULT_BACKLOG: u32 = 256;
+/// This bit sets the handles of requests apart.
+pub const REQUEST_HANDLES: u32 = 1 << 24;
 const FIRST_EPHEMERAL_PORT: u16 = 49152;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,7 +83,7 @@ pub struct Endpoint {
     pub user_context: u64,
     /// Its address and options, whether or not it listens. Port 0 means that it is not bound.
     pub place: Listen,
-    undecided: u32,
+    undecided: Users,
 }
 
 /// Where a connection request came from.
@@ -104,67 +104,39 @@ pub struct Undecided {
     pub depths: Depths,
 }
 
-#[derive(Debug)]
-pub enum Entry {
-    Endpoint(Endpoint),
-    Request(Undecided),
-}
-
 #[derive(Default)]
 pub struct Endpoints {
-    pub table: SparseTable<Entry>,
-    /// The bound endpoints, by port.
-    ports: BTreeSet<(u16, u32)>,
-    requests: usize,
+    pub table: SparseTable<Endpoint>,
+    /// Each is one of its listener's `undecided`, even after that has gone.
+    pub requests: SparseTable<(Undecided, Users)>,
     last_port: u16,
 }
 
 impl Endpoints {
-    pub fn len(&self) -> usize {
-        self.table.objects.len()
-    }
-
     pub fn create(&mut self, user_context: u64) -> Result<u32> {
-        if self.len() - self.requests == MAX_ENDPOINTS as usize {
+        if self.table.objects.len() == MAX_ENDPOINTS as usize {
             return Err(Status::INSUFFICIENT_RESOURCES);
         }
-        let endpoint = Endpoint {
+        Ok(self.table.insert(|_| Endpoint {
             phase: Phase::Unbound,
             user_context,
             place: Listen::at(([0; 4], 0).into()),
-            undecided: 0,
-        };
-        Ok(self.table.insert(|_| Entry::Endpoint(endpoint)))
+            undecided: Users::default(),
+        }))
     }
 
     pub fn get(&mut self, handle: u32) -> Result<&mut Endpoint> {
-        match self.table.get_mut(handle) {
-            Some(Entry::Endpoint(endpoint)) => Ok(endpoint),
-            _ => Err(Status::INVALID_EP),
-        }
-    }
-
-    pub fn destroy(&mut self, handle: u32) -> Result {
-        let port = self.get(handle)?.place.local.port();
-        self.ports.remove(&(port, handle));
-        self.table.objects.remove(&handle);
-        Ok(())
+        self.table.get_mut(handle).ok_or(Status::INVALID_EP)
     }
 
     pub fn listeners(&self) -> impl Iterator<Item = (u32, Listen)> + '_ {
-        let entries = self.table.objects.iter();
-        entries.filter_map(|(&handle, entry)| match entry {
-            Entry::Endpoint(own) if own.phase == Phase::Listening => Some((handle, own.place)),
-            _ => None,
-        })
+        let listening = (self.table.objects.iter()).filter(|own| own.1.phase == Phase::Listening);
+        listening.map(|(handle, own)| (*handle, own.place))
     }
 
-    fn on_port(&self, port: u16) -> impl Iterator<Item = (u32, &Endpoint)> {
-        let bound = self.ports.range((port, 0)..=(port, u32::MAX));
-        bound.filter_map(|&(_, handle)| match self.table.get(handle)? {
-            Entry::Endpoint(endpoint) => Some((handle, endpoint)),
-            Entry::Request(_) => None,
-        })
+    fn on_port(&self, port: u16) -> impl Iterator<Item = &Listen> {
+        let places = self.table.objects.values().map(|own| &own.place);
+        places.filter(move |place| place.local.port() == port)
     }
 
     /// A port that no endpoint has. There are fewer endpoints than such ports.
@@ -189,75 +161,40 @@ impl Endpoints {
         let port = port.unwrap_or_else(|| self.free_port());
         place.local = (ip, port).into();
         let clash = |other: &Listen| other.covers(ip) || place.covers(other.local.ip());
-        if self.on_port(port).any(|(_, other)| clash(&other.place)) {
+        if self.on_port(port).any(clash) {
             return Err(Status::ADDR_IN_USE);
         }
-        self.ports.insert((port, handle));
+
         let endpoint = self.get(handle)?;
         (endpoint.phase, endpoint.place) = (phase, place);
         Ok(())
     }
 
-    /// Makes an endpoint listen, if `open` agrees.
-    pub fn listen(
-        &mut self,
-        handle: u32,
-        backlog: u32,
-        open: impl FnOnce(&Listen) -> Result,
-    ) -> Result {
-        let endpoint = self.get(handle)?;
-        let phase = endpoint.phase.after(Step::Listen)?;
-        endpoint.place.backlog = match backlog {
-            0 => DEFAULT_BACKLOG,
-            _ => backlog.min(MAX_REQUESTS as u32),
-        };
-        open(&endpoint.place)?;
-        endpoint.phase = phase;
-        Ok(())
-    }
-
     /// The listener that takes connections to one of the adapter's addresses.
-    pub fn listener(&self, ip: IpAddr, port: u16) -> Option<u32> {
-        self.on_port(port)
-            .find(|(_, own)| own.phase == Phase::Listening && own.place.covers(ip))
-            .map(|(handle, _)| handle)
+    pub fn listener(&self, target: SocketAddr) -> Option<u32> {
+        let takes = |own: &Listen| own.local.port() == target.port() && own.covers(target.ip());
+        Some(self.listeners().find(|(_, place)| takes(place))?.0)
     }
 
     /// Adds a request if its listener has room. Returns its handle and the listener's context.
     pub fn add_request(&mut self, request: Undecided) -> Option<(u32, u64)> {
-        let full = self.requests == MAX_REQUESTS;
-        let listener = self.get(request.listener).ok()?;
-        let listening = listener.phase == Phase::Listening;
-        if full || !listening || listener.undecided >= listener.place.backlog {
+        let listener = self.table.get(request.listener)?;
+        let full = listener.undecided.count() >= listener.place.backlog as usize;
+        if full || listener.phase != Phase::Listening || self.requests.objects.len() == MAX_REQUESTS
+        {
             return None;
         }
-        listener.undecided += 1;
-        let context = listener.user_context;
-        self.requests += 1;
-        Some((self.table.insert(|_| Entry::Request(request)), context))
+        let index = (self.requests).insert(|_| (request, listener.undecided.clone()));
+        Some((index ^ REQUEST_HANDLES, listener.user_context))
     }
 
-    pub fn request(&self, handle: u32) -> Result<Undecided> {
-        match self.table.get(handle) {
-            Some(Entry::Request(request)) => Ok(*request),
-            _ => Err(Status::INVALID_EP),
-        }
+    pub fn request(&mut self, handle: u32) -> Result<&mut Undecided> {
+        let found = self.requests.get_mut(handle ^ REQUEST_HANDLES);
+        found.map(|own| &mut own.0).ok_or(Status::INVALID_EP)
     }
 
     pub fn take_request(&mut self, handle: u32) -> Result<Undecided> {
-        let request = self.request(handle)?;
-        self.table.objects.remove(&handle);
-        self.requests -= 1;
-        if let Ok(listener) = self.get(request.listener) {
-            listener.undecided = listener.undecided.saturating_sub(1);
-        }
-        Ok(request)
-    }
-
-    /// The QP that made a request has given up.
-    pub fn orphan(&mut self, handle: u32) {
-        if let Some(Entry::Request(request)) = self.table.get_mut(handle) {
-            request.origin = Origin::Gone;
-        }
+        let found = self.requests.objects.remove(&(handle ^ REQUEST_HANDLES));
+        found.map(|own| own.0).ok_or(Status::INVALID_EP)
     }
 }

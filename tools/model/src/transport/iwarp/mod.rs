@@ -16,7 +16,7 @@ pub mod timing;
 
 pub(crate) use {
     connect::{describe, Connect},
-    endpoints::{Entry, Phase},
+    endpoints::{Phase, REQUEST_HANDLES},
 };
 pub use {paired::PAIRING_PORT, tcp::MAX_CALLERS};
 

@@ -3,7 +3,7 @@
 //! The host's TCP sockets.
 
 use super::{super::timing, Ends, Network, Readiness, Socket};
-use crate::Config;
+use crate::{table::Users, Config};
 use libc::iovec;
 use mio::{unix::SourceFd, Events, Interest, Poll, Registry, Token};
 use nix::sys::resource::{getrlimit, setrlimit, Resource::RLIMIT_NOFILE};
@@ -34,8 +34,7 @@ nix::ioctl_read_bad!(output_queue, libc::TIOCOUTQ, libc::c_int);
 struct Shared {
     registry: Registry,
     most_sockets: usize,
-    /// Every socket with large buffers holds one of these.
-    large: Arc<()>,
+    large: Users,
     warning: Once,
 }
 
@@ -56,7 +55,7 @@ impl HostNetwork {
         let shared = Arc::new(Shared {
             registry: poller.registry().try_clone()?,
             most_sockets: (limit - SPARE_DESCRIPTORS.min(limit / 2)) as usize,
-            large: Arc::default(),
+            large: Users::default(),
             warning: Once::new(),
         });
         let events = Events::with_capacity(64);
@@ -129,7 +128,7 @@ struct HostSocket {
     inner: socket2::Socket,
     shared: Arc<Shared>,
     moved: usize,
-    large: Option<Arc<()>>,
+    large: Option<Users>,
 }
 
 impl HostSocket {
@@ -159,7 +158,7 @@ impl HostSocket {
         self.moved += bytes;
         if self.moved <= A_LITTLE {
             Ok(())
-        } else if Arc::strong_count(&self.shared.large) <= LARGE_BUFFERS {
+        } else if self.shared.large.count() < LARGE_BUFFERS {
             self.large = Some(self.shared.large.clone());
             Ok(())
         } else {

@@ -134,11 +134,7 @@ impl Transfer {
         };
         let direct = socket::total(pieces);
         self.bulk = direct + missing >= BULK || (self.bulk && !again);
-        let ahead = if self.bulk {
-            READ_AHEAD_BULK
-        } else {
-            READ_AHEAD
-        };
+        let ahead = [READ_AHEAD, READ_AHEAD_BULK][usize::from(self.bulk)];
         let room = self.inbox.room(&mut io.scratch.pool);
         pieces.push(socket::piece(&raw mut room[..missing + ahead]));
         pieces.truncate(MAX_PIECES);
@@ -213,9 +209,7 @@ impl Transfer {
         }));
         pieces.clear();
         for frame in frames.iter() {
-            let payload = frame.payload;
-            let spans =
-                payload.map(|(buffer, at, length)| io.qp.gather(buffer, at, length, length));
+            let spans = (frame.payload).map(|(buffer, at, n)| io.qp.gather(buffer, at, n, n));
             let spans = match spans.transpose() {
                 Ok(spans) => spans,
                 Err(violation) if pieces.is_empty() => {
