@@ -13,8 +13,11 @@ use kernel::{
     time::Msecs,
 };
 
-/// How often a running adapter must prove that it still answers.
-const HEARTBEAT: Msecs = 2000;
+/// How often the adapter's health is read. The read waits for all earlier writes, so it also bounds
+/// what a process that rings its doorbell in a loop can pile up on the way.
+const HEALTH_PERIOD: Msecs = 250;
+/// Once in so many of those, a running adapter must prove that it still answers.
+const HEARTBEAT_PERIODS: u32 = 8;
 
 /// Halts an adapter that leaves a verb unanswered.
 ///
@@ -43,11 +46,15 @@ impl Task for Watchdog {
 
 /// Sends the heartbeat, and the verbs that events call for. It has a worker of its own, because
 /// consumers wait for its news of a loss while they are being removed.
-struct Monitor(Arc<Adapter>);
+struct Monitor {
+    adapter: Arc<Adapter>,
+    runs: u32,
+}
 
 impl Task for Monitor {
     fn run(&mut self) -> Option<Msecs> {
-        let adapter = &self.0;
+        let adapter = &self.adapter;
+        self.runs = (self.runs + 1) % HEARTBEAT_PERIODS;
         // Under the lock, so that no restart comes between the look and the verdict.
         let mut running = adapter.running.lock();
         if !adapter.is_halted() {
@@ -56,11 +63,13 @@ impl Task for Monitor {
         drop(running);
         if !adapter.is_halted() {
             adapter.send_rejections();
-            // Only a timeout matters, and the watchdog deals with that.
-            let _ = adapter.query();
+            if self.runs == 0 {
+                // Only a timeout matters, and the watchdog deals with that.
+                let _ = adapter.query();
+            }
         }
         adapter.deliver_loss();
-        Some(HEARTBEAT)
+        Some(HEALTH_PERIOD)
     }
 }
 
@@ -72,7 +81,8 @@ impl Adapter {
 
     /// Watches the adapter for as long as the result lives.
     pub(crate) fn monitor(self: &Arc<Self>) -> Result<Worker> {
-        Worker::new(self.monitor.clone(), Monitor(self.clone()))
+        let adapter = self.clone();
+        Worker::new(self.monitor.clone(), Monitor { adapter, runs: 0 })
     }
 
     /// Halts a running adapter that has corrupted a ring, or whose health is not as expected.
