@@ -20,8 +20,11 @@ use crate::{
 };
 use kernel::{
     prelude::*,
-    sync::{atomic::Relaxed, new_mutex, new_spinlock_irq, Arc, Mutex, MutexGuard, SpinLockIrq},
-    time::{Delta, Instant, Monotonic},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        new_mutex, new_spinlock_irq, Arc, Mutex, MutexGuard, SpinLockIrq,
+    },
+    time::{Delta, Instant, Monotonic, Msecs},
 };
 
 /// Rejections that may wait to be sent. A request beyond these is left to expire.
@@ -29,6 +32,9 @@ const MAX_UNWANTED: usize = 4096;
 
 /// How long consumers get to take their flushes. Only one that has stopped polling needs it.
 const FLUSH_TIMEOUT: Delta = Delta::from_secs(5);
+
+/// How long kernel consumers then get to let go. Some do so only when the device is removed.
+const RELEASE_TIMEOUT: Msecs = 2000;
 
 /// An object that takes events, or must know when the adapter is lost. One of its methods may still
 /// run just after its slot has been dropped.
@@ -54,6 +60,23 @@ pub(crate) trait CqSink: Send + Sync {
     fn failed(&self);
 }
 
+/// Counts a kernel consumer as at work on the adapter, for [`Adapter::await_consumers`].
+pub(crate) struct KernelUse(Arc<Adapter>);
+
+impl KernelUse {
+    pub(crate) fn new(adapter: &Arc<Adapter>) -> Self {
+        adapter.events.kernel_uses.fetch_add(1, Relaxed);
+        Self(adapter.clone())
+    }
+}
+
+impl Drop for KernelUse {
+    fn drop(&mut self) {
+        self.0.events.kernel_uses.fetch_sub(1, Relaxed);
+        self.0.events.flushed.wake();
+    }
+}
+
 #[pin_data]
 struct Vector {
     memory: DmaMemory,
@@ -73,6 +96,7 @@ pub(super) struct Events {
     /// Connection requests that the monitor is to reject.
     #[pin]
     unwanted: SpinLockIrq<KVec<Be32>>,
+    kernel_uses: Atomic<u32>,
     #[pin]
     flushed: WaitQueue,
 }
@@ -96,6 +120,7 @@ impl Events {
             sinks: Table::new(MAX_QPS + MAX_CQS + MAX_SRQS + MAX_ENDPOINTS)?,
             cqs: Table::new(MAX_CQS)?,
             unwanted <- new_spinlock_irq!(KVec::with_capacity(MAX_UNWANTED, GFP_KERNEL)?),
+            kernel_uses: Atomic::new(0),
             flushed <- WaitQueue::new(),
         })
     }
@@ -221,17 +246,20 @@ impl Adapter {
         }
     }
 
-    /// Waits until consumers have dealt with what [`Self::deliver_loss`] flushed.
-    pub(crate) fn await_flushes(&self) {
+    /// Waits until consumers have dealt with what [`Self::deliver_loss`] flushed, and those of the
+    /// kernel have finished the clean-up that this started.
+    pub(crate) fn await_consumers(&self) {
         let start = Instant::<Monotonic>::now();
         for sink in self.events.sinks.values() {
             let left = FLUSH_TIMEOUT.as_millis() - start.elapsed().as_millis();
             let flushed = || sink.is_flushed().then_some(());
             self.events.flushed.wait(left.max(0) as u32, flushed);
         }
+        let released = || (self.events.kernel_uses.load(Relaxed) == 0).then_some(());
+        self.events.flushed.wait(RELEASE_TIMEOUT, released);
     }
 
-    /// Has [`Self::await_flushes`] look again. For any context.
+    /// Has [`Self::await_consumers`] look again. For any context.
     pub(crate) fn flushes_taken(&self) {
         self.events.flushed.wake();
     }

@@ -23,7 +23,7 @@ mod status;
 
 pub(crate) use self::{
     dma::DmaMemory,
-    events::{CqSink, Sink},
+    events::{CqSink, KernelUse, Sink},
     function::Function,
     irq::{Interrupts, Vectors},
     object::{Handle, Kind, Object},

@@ -8,7 +8,7 @@ mod user;
 pub(crate) use self::{fast::FastRegion, user::UserRegion};
 
 use crate::{
-    adapter::{Adapter, Handle, Kind, Object},
+    adapter::{Adapter, Handle, KernelUse, Kind, Object},
     sys::{
         rdma::{Access, Details, MrChange, MrOps, Udata, WindowType},
         table::Slot,
@@ -16,6 +16,7 @@ use crate::{
     wr::{
         cmd::{MrQuery, MrQueryReply, MwAlloc, MwQuery, MwQueryReply, PdAlloc},
         codes::MemFlags,
+        regs::KERNEL_CONTEXT,
         Be32,
     },
 };
@@ -26,6 +27,8 @@ pub(crate) struct Pd {
     object: Object<Slot<()>>,
     /// The context whose doorbell serves the PD's queues.
     pub(crate) context: Be32,
+    /// A PD is the last thing that a consumer frees.
+    _kernel_use: Option<KernelUse>,
 }
 
 impl Pd {
@@ -39,6 +42,7 @@ impl Pd {
         Ok(Self {
             object: adapter.own(Kind::Pd, pd_id, number),
             context,
+            _kernel_use: (context.get() == KERNEL_CONTEXT).then(|| KernelUse::new(adapter)),
         })
     }
 

@@ -72,8 +72,8 @@ impl Supervisor {
             self.adapter.deliver_loss();
             registered.device.raise(DeviceEvent::Fatal);
             // Once nvme-rdma is being removed it ignores flushes, and waits out the timeouts of its
-            // requests instead.
-            self.adapter.await_flushes();
+            // requests instead. Removed during its error recovery, it reads freed memory.
+            self.adapter.await_consumers();
         }
     }
 
