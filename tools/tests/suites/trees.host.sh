@@ -33,7 +33,7 @@ make_tree() {
 		cp "$KDIR/vmlinux" arch/x86/boot/bzImage && cp -r /opt/rnic/kernel/usr/lib . || return
 	make -C /opt/rnic/src KDIR="$KDIR" MO=/opt/rnic/out/trees/rnic &&
 		make -C "$KDIR" M=/opt/rnic/src/tools/ktest MO=/opt/rnic/out/trees/ktest &&
-		cp /opt/rnic/out/trees/*/*.ko . || return
+		cp /opt/rnic/out/trees/{rnic,ktest}/*.ko . || return
 	printf '%s\n\t%s\n' modules: 'test -e $(M)/Kbuild && mkdir -p $(MO) && cp *.ko $(MO)' \
 		modules_install: 'mkdir $(INSTALL_MOD_PATH) && cp -r lib $(INSTALL_MOD_PATH)' >Makefile
 }
