@@ -26,6 +26,16 @@ const struct cpumask *rnic_cpumask_spread(unsigned int n)
 	return cpumask_of(cpumask_local_spread(n, NUMA_NO_NODE));
 }
 
+/*
+ * cma_release_dev() lets unregistration go on before it puts its GID entry, which queues work that
+ * uses the device. It does not sleep in between, so a tasks grace period outlasts it.
+ */
+void rnic_await_gid_releases(void)
+{
+	synchronize_rcu_tasks();
+	flush_workqueue(ib_wq);
+}
+
 int rnic_register_pm_notifier(struct notifier_block *block)
 {
 	return register_pm_notifier(block);

@@ -221,6 +221,8 @@ impl<T: Driver> Drop for Registration<T> {
     fn drop(&mut self) {
         // SAFETY: The device is registered.
         unsafe { c::ib_unregister_device(self.0 .0.as_ptr()) };
+        // SAFETY: It only needs a context that may sleep, as the call above does.
+        unsafe { c::rnic_await_gid_releases() };
     }
 }
 
