@@ -54,7 +54,8 @@ impl Keeper {
     /// Gives it the connection to end, in place of the previous one.
     pub fn hold(&self, qemu: &UnixStream) -> nix::Result<usize> {
         let (channel, byte) = (self.channel.as_raw_fd(), [IoSlice::new(&[0])]);
-        let rights = [ControlMessage::ScmRights(&[qemu.as_raw_fd()])];
+        let descriptors = [qemu.as_raw_fd()];
+        let rights = [ControlMessage::ScmRights(&descriptors)];
         sendmsg::<()>(channel, &byte, &rights, MsgFlags::empty(), None)
     }
 

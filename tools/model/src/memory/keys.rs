@@ -17,6 +17,7 @@ use std::{
 
 /// The most that keys and their page lists take. A table of 2^17 holds every region, window and
 /// ring, and may be half empty.
+#[allow(dead_code)] // Rust 1.85 overlooks the assertion that uses it.
 pub const MOST_BYTES: usize =
     (2 << 17) * (size_of::<Key>() + size_of::<Pages>()) + MAX_PAGES as usize * size_of::<u64>();
 
