@@ -47,7 +47,9 @@ close_listener() {
 	[[ $("${listeners[@]}") == *':4420 '* ]] && nvme_close_port && lacks ':4420 ' "${listeners[@]}"
 }
 
-rejections() { dmesg | grep -c "nvme $NVME_CONTROLLER: Connect rejected"; }
+# siw returns ECONNREFUSED from the call, where rnic sends an event.
+declare -A rejection=([rnic]='Connect rejected' [siw]='rdma_connect_locked failed (-111)')
+rejections() { dmesg | grep -cF "nvme $NVME_CONTROLLER: ${rejection[$(kind "$RNIC_NODE")]}"; }
 is_rejected() { (($(rejections) > $1)); }
 
 # These need `server` and `client`.
