@@ -1,15 +1,16 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
-# Checked traffic beside a user who misbehaves, for a moment in each way. neighbours-busy has the
-# long form.
-# seconds: 90
+# Checked traffic beside a user who misbehaves in the ways that the arguments name, by default the
+# quick ones. neighbours-busy has them all, at length.
+# seconds: 40
 # lab: --cpus 2
 source /opt/rnic/src/tools/tests/lib.sh
 source /opt/rnic/src/tools/tests/verbs.sh
 
 baseline=$(objects)
-rnic-verbs-tests "${@:-neighbours::}"
+(($#)) || set -- neighbours::{callers,connection,cqs,doorbell}
+rnic-verbs-tests "$@"
 status=$?
 check 'the adapter was never halted' lacks 'halting the adapter' dmesg
 check 'no object is left' retry 30 objects_are "$baseline"
