@@ -5,7 +5,25 @@
 use super::{limits::MAX_PRIVATE_DATA, Be16, Be32};
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
+/// An IPv6 address, or an IPv4 address as `::ffff:a.b.c.d`.
+pub type Gid = [u8; 16];
+
 layouts! {
+    /// The way to a RoCE peer: an address vector. It is all that an address handle holds.
+    pub struct Path {
+        pub gid: Gid,
+        pub mac: [u8; 6],
+        /// The entry of the GID table that gives the source's GID, MAC and VLAN.
+        pub gid_index: u8,
+        pub hop_limit: u8,
+        /// The low 20 bits count.
+        pub flow_label: Be32,
+        pub traffic_class: u8,
+        /// The low 3 bits are the priority in a VLAN tag.
+        pub sl: u8,
+        pub reserved: [u8; 2],
+    }
+
     /// An IP address and a TCP port.
     pub struct Address {
         /// 4 or 6, or 0 for no address.

@@ -59,6 +59,13 @@ codes! {
         CONTEXT_DESTROY = 53,
         QP_PAIR = 54,
         RNIC_STATS = 55,
+        PORT_MODIFY = 56,
+        GID_ADD = 57,
+        GID_DELETE = 58,
+        QP_SET_ATTRIBUTES = 59,
+        QP_GET_ATTRIBUTES = 60,
+        MCAST_ATTACH = 61,
+        MCAST_DETACH = 62,
     }
 
     /// What a work request does. 13 is the end marker of the original set.
@@ -134,9 +141,19 @@ codes! {
         /// after RNIC_OPEN.
         LINK_DOWN = 0xae,
         LINK_UP = 0xaf,
+        /// A QP in SQD has completed the requests that it had begun.
+        QP_SQ_DRAINED = 0xb0,
+        /// A QP in RTR has received its first packet.
+        QP_COMM_ESTABLISHED = 0xb1,
+        /// A RoCE peer's request was invalid.
+        QP_REQUEST_ERROR = 0xb2,
+        /// A RoCE peer's request named memory that it may not use.
+        QP_ACCESS_ERROR = 0xb3,
     }
 
-    /// The state of a QP. Every connection, however it closes, leaves its QP in ERROR.
+    /// The state of a QP. Every iWARP connection, however it closes, leaves its QP in ERROR.
+    ///
+    /// RoCE has IDLE, which is its RESET, RTS, ERROR and those after ERROR.
     pub struct QpState(u32) {
         IDLE = 0x01,
         CONNECTING = 0x02,
@@ -146,6 +163,21 @@ codes! {
         ERROR = 0x20,
         /// In QP_MODIFY: no change.
         KEEP = u32::MAX,
+        INIT = 0x40,
+        RTR = 0x80,
+        /// Sends that have not begun are held.
+        SQD = 0x100,
+        /// A send of a UC, UD or GSI QP has failed. Sends are flushed, and receives go on.
+        SQE = 0x200,
+    }
+
+    /// The service of a QP. iWARP has only RC.
+    pub struct QpType(u32) {
+        RC = 0,
+        UC = 1,
+        UD = 2,
+        /// The UD QP whose number is 1. It must have ZERO_STAG.
+        GSI = 3,
     }
 
     /// The kind of object that an event is about. Zero is the adapter itself.
@@ -296,6 +328,32 @@ flags! {
     /// The flags of a CONSOLE reply.
     pub struct ConsoleFlags(u32) {
         TRUNCATED = 0x1,
+    }
+}
+
+impl QpState {
+    /// Whether sends may be posted.
+    #[inline]
+    pub const fn takes_sends(self) -> bool {
+        self.get() & (Self::IDLE.get() | Self::INIT.get() | Self::RTR.get()) == 0
+    }
+}
+
+impl QpType {
+    #[inline]
+    pub const fn is_datagram(self) -> bool {
+        matches!(self, Self::UD | Self::GSI)
+    }
+
+    /// Whether its send queue takes this type of work request.
+    #[inline]
+    pub const fn allows(self, kind: WrType) -> bool {
+        let sends = matches!(kind, WrType::SEND | WrType::SEND_SE | WrType::SEND_IMM);
+        match self {
+            Self::RC => true,
+            Self::UC => sends || !(kind.is_send() || kind.is_read() || kind.is_atomic()),
+            _ => sends,
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use super::{
     codes::WrType,
     limits::MAX_MESSAGE,
     status::Status,
-    work::{Cqe, Received},
+    work::{Cqe, Received, GRH_BYTES},
 };
 
 /// What the host remembers of a work request, so that it need not trust the adapter with it.
@@ -99,6 +99,17 @@ pub enum Extra {
     Invalidated(u32),
 }
 
+/// Where a datagram came from. Its network header is in the receive's buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sender {
+    pub qp: u32,
+    pub ipv4: bool,
+    /// The VLAN's id, if the frame had a tag.
+    pub vlan: Option<u16>,
+    /// The tag's priority, or 0.
+    pub sl: u8,
+}
+
 /// A work completion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Completion {
@@ -109,6 +120,7 @@ pub struct Completion {
     pub status: Status,
     pub byte_len: u32,
     pub extra: Extra,
+    pub sender: Option<Sender>,
 }
 
 impl Shadow {
@@ -133,6 +145,7 @@ impl Shadow {
             status,
             byte_len: 0,
             extra: Extra::None,
+            sender: None,
         }
     }
 
@@ -149,6 +162,18 @@ impl Shadow {
         } else if cqe.received.contains(Received::WRITE | Received::IMMEDIATE) {
             completion.opcode = Opcode::ReceiveWrite;
             length <= MAX_MESSAGE
+        } else if cqe.received.contains(Received::DATAGRAM) {
+            let tag = cqe
+                .received
+                .contains(Received::VLAN)
+                .then(|| cqe.vlan.get());
+            completion.sender = Some(Sender {
+                qp: cqe.source_qp.get() & 0xff_ffff,
+                ipv4: cqe.received.contains(Received::IPV4),
+                vlan: tag.map(|tag| tag & 0xfff),
+                sl: tag.map_or(0, |tag| (tag >> 13) as u8),
+            });
+            (GRH_BYTES..=self.length).contains(&length)
         } else {
             length <= self.length
         };

@@ -5,6 +5,8 @@
 //! When the adapter itself moves a QP to ERROR, it posts one event that names the cause and has
 //! ERROR as its `qp_state`; a failed ACTIVE_CONNECT_RESULTS has IDLE. A move that the host asks
 //! for is reported by the reply alone. No event is lost: a full ring only delays them.
+//!
+//! A RoCE QP posts none for a failure that the completion of its own send reports.
 
 use super::{
     address::{Address, PrivateData},

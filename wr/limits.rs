@@ -16,6 +16,11 @@ pub const MAX_CONTEXTS: u32 = 256;
 pub const MAX_VECTORS: usize = 32;
 /// Addresses, and also routes.
 pub const MAX_ADDRESSES: usize = 64;
+/// The length of the GID table.
+pub const MAX_GIDS: usize = 64;
+/// Multicast groups, and the QPs in each.
+pub const MAX_GROUPS: usize = 256;
+pub const MAX_GROUP_QPS: usize = 64;
 
 /// Work requests in a send, receive or shared receive queue.
 pub const MAX_QUEUE_DEPTH: u32 = 16384;

@@ -97,7 +97,7 @@ impl<S: DerefMut<Target = [Shadow]>> WorkQueue<S> {
         &self.shape
     }
 
-    /// The QP's state, as the adapter shows it in the send queue. IDLE takes no sends.
+    /// The QP's state, as the adapter shows it in the send queue.
     #[inline]
     pub fn state(&self, memory: &impl Memory) -> QpState {
         QpState::new(self.shape.ring.load(memory, Word::State))

@@ -69,6 +69,8 @@ flags! {
     pub struct Features(u32) {
         /// There is a flash to write to.
         FLASH = 0x1,
+        /// The adapter speaks RoCE v2, and not iWARP. INIT fails without it.
+        ROCE = 0x2,
     }
 }
 

@@ -30,6 +30,12 @@ layouts! {
         pub completion_context: u64,
     }
 
+    /// The response of create_ah.
+    pub struct AhResponse {
+        /// As the adapter reads it, big-endian.
+        pub path: super::address::Path,
+    }
+
     /// The response of create_srq.
     pub struct SrqResponse {
         /// The SRQ's handle in hints.

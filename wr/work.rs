@@ -5,9 +5,13 @@
 //! A key (STag) is a 24-bit index that the adapter chooses, above 8 bits that the host chooses.
 
 use super::{
+    address::Path,
     codes::{HeaderFlags, MemFlags, QpState, WrType},
-    Be32, Be64, Header,
+    Be16, Be32, Be64, Header,
 };
+
+/// The bytes of network header with which every received datagram starts.
+pub const GRH_BYTES: u32 = 40;
 
 layouts! {
     /// One piece of a work request's local memory. The key of an empty piece is not checked.
@@ -18,6 +22,8 @@ layouts! {
     }
 
     /// The start of a send queue slot. `header.sge_count` [`Sge`]s or the inline data follow.
+    ///
+    /// A datagram has its [`Destination`] in the fields that a send does not need.
     ///
     /// A receive queue slot is a bare [`Header`] and its `Sge`s.
     pub struct SendRequest {
@@ -68,7 +74,21 @@ layouts! {
         pub timestamp: Be64,
         pub immediate: [u8; 4],
         pub received: Received,
+        /// The QP that sent a datagram.
+        pub source_qp: Be32,
+        /// A datagram's VLAN tag: the priority in the top 3 bits, and the id in the low 12.
+        pub vlan: Be16,
+        pub reserved: Be16,
     }
+}
+
+/// Where a datagram goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Destination {
+    pub path: Path,
+    pub qp: u32,
+    /// With the top bit set, the sending QP's own Q_Key is used.
+    pub qkey: u32,
 }
 
 flags! {
@@ -78,6 +98,12 @@ flags! {
         INVALIDATE = 0x2,
         /// It was a write with immediate data, and the receive's buffer is untouched.
         WRITE = 0x4,
+        /// It was a datagram. The buffer and the length include [`GRH_BYTES`].
+        DATAGRAM = 0x8,
+        /// Those are 20 zeros and an IPv4 header, not an IPv6 header.
+        IPV4 = 0x10,
+        /// The frame had a VLAN tag.
+        VLAN = 0x20,
     }
 }
 
@@ -141,6 +167,51 @@ impl SendRequest {
     #[inline]
     pub fn kind(&self) -> WrType {
         WrType::new(self.header.id)
+    }
+
+    /// Makes a send a datagram. `stag` takes the QP and `region` the Q_Key; `address`, `operand`
+    /// and `argument` the first 24 bytes of the path; `page_count` its SL, class and flow label.
+    #[inline]
+    pub fn set_destination(&mut self, to: &Destination) {
+        let Path {
+            mac: [a, b, c, d, e, f],
+            gid_index,
+            hop_limit,
+            ..
+        } = to.path;
+        let gid = u128::from_be_bytes(to.path.gid);
+        self.stag.set(to.qp);
+        self.region.set(to.qkey);
+        self.address.set((gid >> 64) as u64);
+        self.operand.set(gid as u64);
+        self.argument = Be64::from_bytes([a, b, c, d, e, f, gid_index, hop_limit]);
+        self.page_count.set(
+            (u32::from(to.path.sl) << 28)
+                | (u32::from(to.path.traffic_class) << 20)
+                | (to.path.flow_label.get() & 0xf_ffff),
+        );
+    }
+
+    /// What [`set_destination`](Self::set_destination) has stored.
+    #[inline]
+    pub fn destination(&self) -> Destination {
+        let [mac @ .., gid_index, hop_limit] = self.argument.to_bytes();
+        let gid = (u128::from(self.address.get()) << 64) | u128::from(self.operand.get());
+        let flow = self.page_count.get();
+        Destination {
+            path: Path {
+                gid: gid.to_be_bytes(),
+                mac,
+                gid_index,
+                hop_limit,
+                flow_label: (flow & 0xf_ffff).into(),
+                traffic_class: (flow >> 20) as u8,
+                sl: (flow >> 28) as u8,
+                reserved: [0; 2],
+            },
+            qp: self.stag.get() & 0xff_ffff,
+            qkey: self.region.get(),
+        }
     }
 
     /// The `byte_len` of this request's successful completion.

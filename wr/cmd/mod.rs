@@ -11,16 +11,18 @@ mod connection;
 mod memory;
 mod queues;
 mod rnic;
+mod roce;
 mod service;
 
 pub use connection::*;
 pub use memory::*;
 pub use queues::*;
 pub use rnic::*;
+pub use roce::*;
 pub use service::*;
 
 use super::{
-    address::{Address, PrivateData},
+    address::{Address, Gid, Path, PrivateData},
     codes::*,
     event::Connection,
     flash::MAX_SERIAL,

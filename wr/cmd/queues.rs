@@ -119,6 +119,7 @@ layouts! {
         /// The context whose hints may name the QP.
         pub context_handle: Be32,
         pub max_inline: Be32,
+        pub qp_type: QpType,
     }
 
     pub struct QpCreateReply {
@@ -132,7 +133,7 @@ layouts! {
         pub ird: Be32,
         pub sq: QueuePlace,
         pub rq: QueuePlace,
-        /// Also the QP's number, from 2 to `MAX_QPS + 1`.
+        /// Also the QP's number, from 2 to `MAX_QPS + 1`. The GSI QP has 1.
         pub qp_handle: Be32,
     }
 
@@ -176,7 +177,7 @@ layouts! {
         pub extension: Connection,
     }
 
-    /// Changes a QP. Each number may be [`KEEP`], as in [`QpModify::unchanged`].
+    /// Changes an iWARP QP. Each number may be [`KEEP`], as in [`QpModify::unchanged`].
     ///
     /// - To IDLE, from any state: aborts, and discards posted work without completing it.
     /// - To CLOSING: from RTS, an orderly close that ends in an event within a bounded time; from

@@ -203,5 +203,18 @@ codes! {
         CRC_ERRORS = 17,
         /// Messages that found no receive at first.
         RECEIVE_WAITS = 18,
+        /// These and the rest are RoCE's. The local link counts as the wire would.
+        TX_PACKETS = 19,
+        RX_PACKETS = 20,
+        /// Request packets that were sent again.
+        RETRANSMITS = 21,
+        /// Requests that arrived ahead of their turn.
+        OUT_OF_SEQUENCE = 22,
+        /// Requests that had arrived before.
+        DUPLICATES = 23,
+        /// Times that no acknowledgement came in time.
+        ACK_TIMEOUTS = 24,
+        /// Packets that were malformed, or that no QP would take.
+        DROPS = 25,
     }
 }

@@ -5,8 +5,17 @@
 use ipnet::IpNet;
 use std::path::PathBuf;
 
+/// The adapter's personality.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Protocol {
+    #[default]
+    Iwarp,
+    Roce,
+}
+
 #[derive(Clone, Debug)]
 pub struct Config {
+    pub protocol: Protocol,
     /// That of the guest's network interface with which the driver is to pair.
     pub mac: [u8; 6],
     /// What the guest may bind and reach. If it is empty, no network socket is opened.
@@ -23,6 +32,7 @@ impl Config {
     /// An adapter with the local link only.
     pub fn new(mac: [u8; 6]) -> Self {
         Self {
+            protocol: Protocol::Iwarp,
             mac,
             nets: Vec::new(),
             flash: None,

@@ -18,6 +18,7 @@ mod counters;
 mod device;
 mod faults;
 mod memory;
+pub mod port;
 mod qp;
 mod queues;
 mod schedule;
@@ -27,7 +28,7 @@ pub mod timing;
 pub mod transport;
 
 pub use adapter::Activity;
-pub use config::Config;
+pub use config::{Config, Protocol};
 pub use counters::Executed;
 pub use device::{Device, Space};
 pub use memory::{Dma, Unmapped};

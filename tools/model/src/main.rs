@@ -96,6 +96,7 @@ impl Options {
             return io::stdout().write_all(self.qemu_args(memory)?.as_bytes());
         }
         let config = Config {
+            protocol: rnic_model::Protocol::Iwarp,
             mac: self.mac,
             nets: self.net,
             flash: self.flash,

@@ -5,7 +5,7 @@
 //! Fields ahead of a `+` are where the AMSO1100 has them; the others are this revision's.
 
 use rnic_wr::{
-    address::{Address, PrivateData},
+    address::{Address, Path, PrivateData},
     cmd::*,
     codes::RnicFlags,
     event::*,
@@ -135,7 +135,8 @@ fn queue_verbs() {
             44/4 sq_cq_handle, 48/4 rq_cq_handle, 52/4 sq_depth, 56/4 rq_depth, 60/4 srq_handle,
             64/4 srq_limit, 68/4 flags, 72/4 send_sgl_depth, 76/4 recv_sgl_depth,
             80/4 rdma_write_sgl_depth, 84/4 ord, 88/4 ird, 92/4 pd_id,
-            + 96/8 completion_context, 104/4 ring_stag, 108/4 context_handle, 112/4 max_inline
+            + 96/8 completion_context, 104/4 ring_stag, 108/4 context_handle, 112/4 max_inline,
+            116/4 qp_type
         } => {
             16/4 sq_depth, 20/4 rq_depth, 24/4 send_sgl_depth, 28/4 recv_sgl_depth,
             32/4 rdma_write_sgl_depth, 36/4 ord, 40/4 ird, 44/4 sq.msg_size, 48/4 sq.mq_index,
@@ -281,7 +282,8 @@ fn work_requests_and_completions() {
         }
         Cqe {
             0/16 header, 16/8 qp_user_context, 24/4 qp_state, 28/4 handle, 32/4 bytes_rcvd,
-            36/4 stag, + 40/8 timestamp, 48/4 immediate, 52/4 received
+            36/4 stag, + 40/8 timestamp, 48/4 immediate, 52/4 received, 56/4 source_qp, 60/2 vlan,
+            62/2 reserved
         }
     }
 }
@@ -362,4 +364,55 @@ fn private_data_holds_255_bytes() {
         data.length.set(length);
         assert_eq!(data.get(), None);
     }
+}
+
+#[test]
+fn roce() {
+    structures! {
+        Path {
+            + 0/16 gid, 16/6 mac, 22/1 gid_index, 23/1 hop_limit, 24/4 flow_label,
+            28/1 traffic_class, 29/1 sl, 30/2 reserved
+        }
+        AhResponse { + 0/32 path }
+        QpAttributes {
+            + 0/4 state, 4/4 flags, 8/4 qkey, 12/32 path, 44/4 path_mtu, 48/4 dest_qp, 52/4 rq_psn,
+            56/4 sq_psn, 60/4 ird, 64/4 ord, 68/1 timeout, 69/1 retry_count, 70/1 rnr_retry,
+            71/1 min_rnr_timer
+        }
+    }
+    verbs! {
+        56 PortModify { + 16/4 rnic_handle, 20/4 mtu } => {}
+        57 GidAdd { + 16/4 rnic_handle, 20/4 index, 24/16 gid, 40/6 mac, 46/2 vlan } => {}
+        58 GidDelete { + 16/4 rnic_handle, 20/4 index } => {}
+        59 QpSetAttributes { + 16/4 rnic_handle, 20/4 qp_handle, 24/4 mask, 28/72 attributes } => {}
+        60 QpGetAttributes { + 16/4 rnic_handle, 20/4 qp_handle } => {
+            + 16/72 attributes, 88/4 draining
+        }
+        61 McastAttach { + 16/4 rnic_handle, 20/4 qp_handle, 24/16 group } => {}
+        62 McastDetach { + 16/4 rnic_handle, 20/4 qp_handle, 24/16 group } => {}
+    }
+}
+
+#[test]
+fn a_datagram_has_its_destination_in_the_fields_that_a_send_leaves() {
+    let to = Destination {
+        path: Path {
+            gid: *b"0123456789abcdef",
+            mac: *b"MACmac",
+            gid_index: 7,
+            hop_limit: 64,
+            flow_label: 0x1_2345.into(),
+            traffic_class: 0xab,
+            sl: 5,
+            reserved: [0; 2],
+        },
+        qp: 0x01_0203,
+        qkey: 0x1112_1314,
+    };
+    let mut request = SendRequest::default();
+    request.set_destination(&to);
+    let pinned = b"\0\x01\x02\x030123456789abcdefMACmac\x07\x40\
+        \0\0\0\0\x11\x12\x13\x14\0\0\0\0\x5a\xb1\x23\x45";
+    assert_eq!(&request.as_bytes()[20..], pinned);
+    assert_eq!(request.destination(), to);
 }

@@ -3,7 +3,7 @@
 //! Every number of the interface.
 
 use rnic_wr::{
-    cmd::{Counter, KEEP},
+    cmd::{AttributeMask, Counter, KEEP},
     codes::*,
     completion::Outcome,
     flash,
@@ -38,7 +38,9 @@ fn ids_flags_and_codes() {
             34 EP_BIND, 35 EP_CONNECT, 36 EP_LISTEN, 37 EP_SHUTDOWN, 38 EP_LISTEN_CREATE,
             39 EP_LISTEN_DESTROY, 40 EP_QUERY, 41 CR_ACCEPT, 42 CR_REJECT, 43 CONSOLE, 44 TERM,
             45 FLASH_INIT, 46 FLASH, 47 BUF_ALLOC, 48 BUF_FREE, 49 FLASH_WRITE, 50 INIT
-            + 52 CONTEXT_CREATE, 53 CONTEXT_DESTROY, 54 QP_PAIR, 55 RNIC_STATS
+            + 52 CONTEXT_CREATE, 53 CONTEXT_DESTROY, 54 QP_PAIR, 55 RNIC_STATS, 56 PORT_MODIFY,
+            57 GID_ADD, 58 GID_DELETE, 59 QP_SET_ATTRIBUTES, 60 QP_GET_ATTRIBUTES, 61 MCAST_ATTACH,
+            62 MCAST_DETACH
         }
         WrType {
             1 SEND, 2 SEND_INV, 3 SEND_SE, 4 SEND_SE_INV, 5 RDMA_WRITE, 6 RDMA_READ,
@@ -61,7 +63,8 @@ fn ids_flags_and_codes() {
             0xa4 CQ_RQ_COMPLETION_ERROR, 0xa5 QP_SRQ_WQE_ERROR, 0xa6 QP_LOCAL_CATASTROPHIC_ERROR,
             0xa7 CQ_OVERFLOW, 0xa8 CQ_OPERATION_ERROR, 0xa9 SRQ_LIMIT_REACHED,
             0xaa QP_RQ_LIMIT_REACHED, 0xab SRQ_CATASTROPHIC_ERROR, 0xac RNIC_CATASTROPHIC_ERROR
-            + 0xad QP_LAST_WQE_REACHED, 0xae LINK_DOWN, 0xaf LINK_UP
+            + 0xad QP_LAST_WQE_REACHED, 0xae LINK_DOWN, 0xaf LINK_UP, 0xb0 QP_SQ_DRAINED,
+            0xb1 QP_COMM_ESTABLISHED, 0xb2 QP_REQUEST_ERROR, 0xb3 QP_ACCESS_ERROR
         }
         Status {
             0 OK, 1 INSUFFICIENT_RESOURCES, 2 INVALID_MODIFIER, 3 INVALID_MODE, 4 IN_USE,
@@ -104,6 +107,15 @@ fn ids_flags_and_codes() {
         QpState {
             0x01 IDLE, 0x02 CONNECTING, 0x04 RTS, 0x08 CLOSING, 0x10 TERMINATE, 0x20 ERROR,
             0xffffffff KEEP
+            + 0x40 INIT, 0x80 RTR, 0x100 SQD, 0x200 SQE
+        }
+        QpType {
+            + 0 RC, 1 UC, 2 UD, 3 GSI
+        }
+        AttributeMask {
+            + 0x1 STATE, 0x2 FLAGS, 0x4 QKEY, 0x8 PATH, 0x10 PATH_MTU, 0x20 DEST_QP, 0x40 RQ_PSN,
+            0x80 SQ_PSN, 0x100 IRD, 0x200 ORD, 0x400 TIMEOUT, 0x800 RETRY_COUNT, 0x1000 RNR_RETRY,
+            0x2000 MIN_RNR_TIMER, 0x4000 NOTIFY_DRAINED
         }
         MemFlags {
             0x001 REMOTE, 0x002 VA_BASED, 0x004 PBL_COMPLETE, 0x008 LOCAL_READ, 0x010 LOCAL_WRITE,
@@ -136,10 +148,10 @@ fn ids_flags_and_codes() {
             + 1 TOS, 2 V6_ONLY
         }
         Received {
-            + 0x1 IMMEDIATE, 0x2 INVALIDATE, 0x4 WRITE
+            + 0x1 IMMEDIATE, 0x2 INVALIDATE, 0x4 WRITE, 0x8 DATAGRAM, 0x10 IPV4, 0x20 VLAN
         }
         Features {
-            + 0x1 FLASH
+            + 0x1 FLASH, 0x2 ROCE
         }
         Health {
             + 1 RESETTING, 2 RESET, 3 RUNNING, 4 FAILED, 0xffffffff GONE
@@ -147,7 +159,9 @@ fn ids_flags_and_codes() {
         Counter {
             + 0 CONTEXTS, 1 PDS, 2 CQS, 3 QPS, 4 SRQS, 5 STAGS, 6 ENDPOINTS, 7 CONNECTIONS,
             8 COMMANDS, 9 DOORBELLS, 10 INTERRUPTS, 11 WORK_REQUESTS, 12 COMPLETIONS, 13 TX_BYTES,
-            14 RX_BYTES, 15 TERMINATES_SENT, 16 TERMINATES_RECEIVED, 17 CRC_ERRORS, 18 RECEIVE_WAITS
+            14 RX_BYTES, 15 TERMINATES_SENT, 16 TERMINATES_RECEIVED, 17 CRC_ERRORS,
+            18 RECEIVE_WAITS, 19 TX_PACKETS, 20 RX_PACKETS, 21 RETRANSMITS, 22 OUT_OF_SEQUENCE,
+            23 DUPLICATES, 24 ACK_TIMEOUTS, 25 DROPS
         }
     }
 }
