@@ -3,9 +3,9 @@
 //! One running guest with its model.
 //!
 //! The lab and `guest/init` talk through files in the node's folder. The lab writes
-//! `environment`, `command` and `network` before the boot. The guest writes `ready` when its port
-//! is active, `status` when the command has ended, and `down` when all its output is written.
-//! With `replace` it asks for a new QEMU.
+//! `environment`, `command`, `network` and `hosts` before the boot. The guest writes `ready` when
+//! its port is active, `status` when the command has ended, and `down` when all its output is
+//! written. With `replace` it asks for a new QEMU.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -104,6 +104,7 @@ impl Guest {
             folder.join("network"),
             net::guest_setup(&config.options.nodes, node),
         )?;
+        fs::write(folder.join("hosts"), net::hosts(&config.options.nodes))?;
 
         let log = |name| {
             let (tail, recent) = (Tail::create(&folder.join(name))?, Recent::default());
@@ -131,7 +132,7 @@ impl Guest {
     }
 
     pub fn start(&mut self, config: &Config) -> Result<()> {
-        if let (Kind::Rnic, Some(program)) = (self.node.kind, &config.model) {
+        if let (true, Some(program)) = (self.node.kind.has_model(), &config.model) {
             self.start_model(program, config)?;
         }
         self.start_qemu(config)
@@ -174,13 +175,19 @@ impl Guest {
             .each_ref()
             .map(|f| format!("/proc/1/fd/{}", f.as_raw_fd()));
         let socket = format!("{own}/socket");
-        let control = format!("{shared}/node{}", self.node.index);
+        let control = format!("{shared}/{}", self.node.name());
         let mut model = Command::new(program);
         model.args(["--control", &control]);
         model.args(["--socket", &socket, "--mac", &self.node.mac()]);
-        model
-            .args(RANGES.iter().flat_map(|range| ["--net", range]))
-            .args(&config.options.model_arg);
+        if self.node.kind == Kind::RnicRoce {
+            model.args(["--protocol", "roce", "--netdev", &format!("{own}/netdev")]);
+            model.args(["--link", &format!("tap:{}", self.node.tap())]);
+            // The bridge would else carry, and the capture show, batches of packets as one.
+            model.args(config.options.pcap.is_some().then_some("--no-offload"));
+        } else {
+            model.args(RANGES.iter().flat_map(|range| ["--net", range]));
+        }
+        model.args(&config.options.model_arg);
         model
             .stdin(Stdio::null())
             .stdout(self.log_file("model")?)

@@ -5,6 +5,8 @@
 //! An rnic node's address is in two places. Its kernel has it, for plain traffic, and so has the
 //! namespace, where its model's sockets are. The namespace answers no ARP; static neighbours
 //! decide which of the two a peer reaches.
+//!
+//! An rnic-roce node needs none of that. Its model holds the tap, and stands between it and QEMU.
 
 use std::{
     fs::{self, File},
@@ -58,7 +60,7 @@ fn namespace_setup(nodes: &Nodes) -> String {
         lines.push(format!("link set {tap} mtu {MTU} master br0 up"));
         lines.extend(match node.kind {
             Kind::Rnic => node.ranges().map(|r| format!("route add local {r} dev lo")),
-            Kind::Siw | Kind::Rxe => neighbours(*node, &node.mac(), "br0"),
+            Kind::RnicRoce | Kind::Siw | Kind::Rxe => neighbours(*node, &node.mac(), "br0"),
         });
     }
     lines.join("\n") + "\n"
@@ -79,6 +81,13 @@ pub fn guest_setup(nodes: &Nodes, node: Node) -> String {
         lines.extend(neighbours(peer, mac, "eth0"));
     }
     lines.join("\n") + "\n"
+}
+
+/// The guests' `/etc/hosts`. With IPv6 addresses too, a client that is given a name would miss a
+/// server that is bound to `RNIC_ADDR`.
+pub fn hosts(nodes: &Nodes) -> String {
+    let line = |node: &Node| format!("{} {}\n", node.addresses()[0], node.name());
+    "127.0.0.1 localhost\n".to_owned() + &String::from_iter(nodes.0.iter().map(line))
 }
 
 fn neighbours(node: Node, mac: &str, device: &str) -> [String; 2] {

@@ -13,17 +13,43 @@ const MAX_NODES: usize = 9;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
+    /// The adapter with its iWARP personality.
     Rnic,
+    RnicRoce,
     Siw,
     Rxe,
 }
 
 impl Kind {
+    const ALL: [Self; 4] = [Self::Rnic, Self::RnicRoce, Self::Siw, Self::Rxe];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Rnic => "rnic",
+            Self::RnicRoce => "rnic-roce",
             Self::Siw => "siw",
             Self::Rxe => "rxe",
+        }
+    }
+
+    pub fn has_model(self) -> bool {
+        matches!(self, Self::Rnic | Self::RnicRoce)
+    }
+
+    fn device(self) -> &'static str {
+        match self {
+            Self::Rnic | Self::RnicRoce => "rnic0",
+            Self::Siw => "siw0",
+            Self::Rxe => "rxe0",
+        }
+    }
+
+    /// The index of the GID for the node's IPv4 address. An iWARP port has one GID. A RoCE port
+    /// starts with its link-local one, and then gets the netdev's addresses, IPv4 first.
+    fn gid_index(self) -> u8 {
+        match self {
+            Self::Rnic | Self::Siw => 0,
+            Self::RnicRoce | Self::Rxe => 1,
         }
     }
 }
@@ -39,9 +65,14 @@ impl Node {
         format!("02:00:00:00:00:0{}", self.index + 1)
     }
 
+    /// Its host name.
+    pub fn name(self) -> String {
+        format!("node{}", self.index)
+    }
+
     /// The folder through which the lab and this node's guest talk, as a path in the root.
     pub fn folder(self) -> String {
-        format!("{RUN}/node{}", self.index)
+        format!("{RUN}/{}", self.name())
     }
 
     pub fn tap(self) -> String {
@@ -79,7 +110,8 @@ impl Nodes {
             ("RNIC_NODE", node.index.to_string()),
             ("RNIC_KIND", node.kind.name().into()),
             ("RNIC_KINDS", all(|node| node.kind.name().into())),
-            ("RNIC_DEV", format!("{}0", node.kind.name())),
+            ("RNIC_DEV", node.kind.device().into()),
+            ("RNIC_GID", node.kind.gid_index().to_string()),
             ("RNIC_NETDEV", "eth0".into()),
             ("RNIC_ADDR", address),
             ("RNIC_ADDR6", address6),
@@ -94,11 +126,11 @@ impl FromStr for Nodes {
 
     fn from_str(list: &str) -> Result<Self, String> {
         let node = |(index, name)| {
-            let mut kinds = [Kind::Rnic, Kind::Siw, Kind::Rxe].into_iter();
+            let mut kinds = Kind::ALL.into_iter();
             match kinds.find(|kind| kind.name() == name) {
                 Some(kind) if index < MAX_NODES => Ok(Node { index, kind }),
                 Some(_) => Err(format!("a lab has at most {MAX_NODES} nodes")),
-                None => Err(format!("'{name}' is none of rnic, siw and rxe")),
+                None => Err(format!("'{name}' is none of rnic, rnic-roce, siw and rxe")),
             }
         };
         let nodes: Result<_, _> = list.split(',').enumerate().map(node).collect();

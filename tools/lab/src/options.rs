@@ -29,7 +29,7 @@ pub struct CommonOptions {
 /// The options of `run` and `shell`.
 #[derive(Args)]
 pub struct RunOptions {
-    /// The guests, separated by commas: rnic, siw or rxe
+    /// The guests, separated by commas: rnic, rnic-roce, siw or rxe
     #[arg(long, value_name = "LIST", default_value = "rnic")]
     pub nodes: Nodes,
     #[command(flatten)]

@@ -163,20 +163,21 @@ pub fn guest(
     }
 
     let (tap, mac) = (node.tap(), node.mac());
-    qemu.args([
-        "-netdev",
-        &format!("tap,id=net,ifname={tap},script=no,downscript=no"),
-    ])
-    .args([
+    let netdev = if node.kind == Kind::RnicRoce {
+        format!("stream,id=net,server=off,addr.type=unix,addr.path={folder}/netdev")
+    } else {
+        format!("tap,id=net,ifname={tap},script=no,downscript=no")
+    };
+    qemu.args(["-netdev", &netdev]).args([
         "-device",
         &format!("virtio-net-pci,netdev=net,mac={mac},romfile="),
     ]);
 
-    if node.kind == Kind::Rnic || terminal {
+    if node.kind.has_model() || terminal {
         qemu.args(["-device", "virtio-serial-pci,max_ports=2"]);
     }
-    if node.kind == Kind::Rnic {
-        let control = format!("socket,id=control,path={CONTROL}/node{}", node.index);
+    if node.kind.has_model() {
+        let control = format!("socket,id=control,path={CONTROL}/{}", node.name());
         qemu.args(["-chardev", &control]).args([
             "-device",
             "virtserialport,chardev=control,nr=1,name=rnic.control",

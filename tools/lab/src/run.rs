@@ -18,7 +18,7 @@ use crate::{
     guest::{Config, Guest},
     kernel::Kernel,
     net::{self, Capture},
-    node::{Kind, Node},
+    node::Node,
     options::RunOptions,
     output::{self, ClosedPipe, Stream},
     process::{step, TICK},
@@ -50,7 +50,7 @@ pub fn run(
         .accel
         .map_or_else(|| qemu::detect_accel(cache, root), Ok)?;
     builder.stage_tests()?;
-    let has_rnic = options.nodes.0.iter().any(|node| node.kind == Kind::Rnic);
+    let has_rnic = options.nodes.0.iter().any(|node| node.kind.has_model());
     let model = has_rnic.then(|| builder.stage_rnic()).transpose()?;
 
     fs::create_dir(root.path(CONTROL))?;
