@@ -9,7 +9,7 @@
 //!
 //! - `cli`, `run`: the command line, and one run from the boot to the exit status
 //! - `guest`, then `qemu`, `relay`, `stops`: one running guest
-//! - `options`, `net`, `stage`: what to boot, its network, and what is built from the checkout
+//! - `options`, `net`, `ssh`, `stage`: what to boot, its network, and what is built from the checkout
 //! - `node`, `kernel`, `tree`, then `root`: the guests' addresses, kernel and file system
 //! - `cache`, `sandbox`, then `process`, `log`, `output`, `status`: the host
 
@@ -28,6 +28,7 @@ mod relay;
 mod root;
 mod run;
 mod sandbox;
+mod ssh;
 mod stage;
 mod status;
 mod stops;
@@ -92,7 +93,11 @@ fn act(action: &Action) -> Result<u8> {
         Action::Cache { clear: true } => return Cache::open()?.clear().map(|()| 0),
     };
     let cache = Cache::open()?;
-    let root = Root::prepare(&cache, &common.package)?;
+    let mut packages = common.package.clone();
+    if options.is_some_and(|options| options.ssh) {
+        packages.push(ssh::PACKAGE.into());
+    }
+    let root = Root::prepare(&cache, &packages)?;
     let kernel = Kernel::prepare(&cache, &root, &common.kernel)?;
     let builder = Builder::open(&root, &kernel)?;
     if let Some(share) = &common.share {

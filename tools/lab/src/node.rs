@@ -85,6 +85,11 @@ impl Node {
         [format!("198.18.{n}.1"), format!("2001:db8::{n}:1")]
     }
 
+    /// The address that its kernel makes from the MAC.
+    pub fn link_local(self) -> String {
+        format!("fe80::ff:fe00:{}", self.index + 1)
+    }
+
     /// The addresses that it may give itself.
     pub fn ranges(self) -> [String; 2] {
         let n = self.index + 1;

@@ -43,6 +43,9 @@ pub struct RunOptions {
     /// Leave it to the command to load /opt/rnic/rnic.ko
     #[arg(long)]
     pub no_driver: bool,
+    /// Let root reach every node by `ssh nodeN`; this installs openssh-server
+    #[arg(long)]
+    pub ssh: bool,
     /// Capture the traffic between the nodes in a file for Wireshark
     #[arg(long, value_name = "FILE")]
     pub pcap: Option<PathBuf>,

@@ -24,7 +24,7 @@ use crate::{
     process::{step, TICK},
     qemu,
     root::{Root, CONTROL, RUN, SHARE},
-    say,
+    say, ssh,
     stage::Builder,
     status::TIMED_OUT,
 };
@@ -59,6 +59,9 @@ pub fn run(
     }
     fs::create_dir_all(root.path(RUN).join("sync"))?;
     net::create(root, &options.nodes)?;
+    if options.ssh {
+        ssh::prepare(root, &options.nodes)?;
+    }
     if let Some(build) = &options.build {
         step(
             "running --build",
