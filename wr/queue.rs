@@ -9,7 +9,7 @@ use super::{
     ring::{Memory, Producer, Word},
     shape::QueueShape,
     status::Status,
-    work::{Cqe, SendRequest, Sge},
+    work::{Cqe, Destination, SendRequest, Sge},
     Header,
 };
 use core::{mem::size_of, ops::DerefMut};
@@ -160,6 +160,17 @@ impl<S: DerefMut<Target = [Shadow]>> WorkQueue<S> {
             signalled: request.header.flags.contains(HeaderFlags::SIGNALED),
         };
         Ok(())
+    }
+
+    /// Gives the last send its destination, unless it has been submitted.
+    #[inline]
+    pub fn address_last(&mut self, memory: &impl Memory, to: &Destination) {
+        if self.producer.index() != self.submitted {
+            let last = self.producer.index().wrapping_sub(1);
+            let mut request: SendRequest = self.shape.ring.read(memory, last);
+            request.set_destination(to);
+            memory.write(self.shape.ring.slot(last), request.as_bytes());
+        }
     }
 
     /// Adds a request to a receive queue.

@@ -2,22 +2,24 @@
 
 //! A batch of sends in the making, from `ibv_wr_start` to `ibv_wr_complete`.
 //!
-//! One call names an operation and the next gives its data. Neither can report an error, so the
-//! first is kept, and then nothing of the batch is posted.
+//! One call names an operation, and the next give its data and a datagram's destination, in either
+//! order. None can report an error, so the first is kept, and then nothing of the batch is posted.
 
 use crate::{context::Context, qp::BatchGuard, Errno, Result};
 use rnic_wr::{
     codes::HeaderFlags,
     limits::MAX_INLINE,
     queue::List,
-    work::{SendRequest, Sge},
+    work::{Destination, SendRequest, Sge},
 };
-use std::iter;
+use std::{iter, mem};
 
 pub struct Batch<'a> {
     guard: BatchGuard<'a>,
     /// The request that waits for its data, with its `wr_id`.
     begun: Option<(u64, SendRequest)>,
+    /// Whether the latest request is a datagram that has no destination yet.
+    unaddressed: bool,
     result: Result,
 }
 
@@ -26,14 +28,27 @@ impl<'a> Batch<'a> {
         Self {
             guard,
             begun: None,
+            unaddressed: false,
             result: Ok(()),
         }
     }
 
     #[inline]
     pub fn begin(&mut self, wr_id: u64, request: SendRequest) {
-        self.finish_without_data();
+        self.end_request();
         self.begun = Some((wr_id, request));
+        self.unaddressed = self.guard.is_datagram();
+    }
+
+    #[inline]
+    pub fn set_destination(&mut self, to: &Destination) {
+        if !mem::take(&mut self.unaddressed) {
+            return self.fail(Errno::INVALID);
+        }
+        match &mut self.begun {
+            Some((_, request)) => request.set_destination(to),
+            None => self.guard.step().address_last(to),
+        }
     }
 
     #[inline]
@@ -68,7 +83,7 @@ impl<'a> Batch<'a> {
 
     #[inline]
     pub fn complete(mut self, context: &Context) -> Result {
-        self.finish_without_data();
+        self.end_request();
         let posting = self.guard.last_step();
         let result = self.result.and(posting.admit());
         match result {
@@ -82,8 +97,12 @@ impl<'a> Batch<'a> {
         self.guard.last_step().abort();
     }
 
+    /// A request may go without data, but a datagram not without a destination.
     #[inline]
-    fn finish_without_data(&mut self) {
+    fn end_request(&mut self) {
+        if self.unaddressed {
+            self.fail(Errno::INVALID);
+        }
         if self.begun.is_some() {
             self.set_list(iter::empty());
         }

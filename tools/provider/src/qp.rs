@@ -13,12 +13,12 @@ use crate::{
     Errno, Result,
 };
 use rnic_wr::{
-    codes::{HeaderFlags, QpState},
+    codes::{HeaderFlags, QpType},
     hint::Hint,
     queue::List,
     shape::{QpShape, QueueShape},
     uabi::CreateQp,
-    work::SendRequest,
+    work::{Destination, SendRequest},
 };
 use std::{
     mem::replace,
@@ -27,6 +27,9 @@ use std::{
 
 /// What a QP is made from.
 pub struct QpInit<'a> {
+    pub kind: QpType,
+    /// A new iWARP QP is in INIT, and so takes receives.
+    pub starts_in_reset: bool,
     pub capacities: c::ibv_qp_cap,
     pub send_cq: &'a Arc<Cq>,
     pub receive_cq: &'a Arc<Cq>,
@@ -40,6 +43,7 @@ pub struct Qp {
     /// Held throughout a batch.
     batch_lock: Mutex<()>,
     hint: Hint,
+    kind: QpType,
     /// The flags that every send has.
     flags: HeaderFlags,
     has_srq: bool,
@@ -49,13 +53,14 @@ impl Qp {
     /// `command` creates the QP in the kernel and returns its number.
     pub fn create(init: QpInit, command: impl FnOnce(CreateQp) -> Result<u32>) -> Result<Self> {
         let cap = init.capacities;
-        let queues = Arc::new(Queues::new(QpShape::new(
+        let shape = QpShape::new(
             QueueShape::send(cap.max_send_wr, cap.max_send_sge, cap.max_inline_data)?,
             match init.srq {
                 Some(_) => QueueShape::receive(0, 0)?,
                 None => QueueShape::receive(cap.max_recv_wr, cap.max_recv_sge)?,
             },
-        ))?);
+        );
+        let queues = Arc::new(Queues::new(shape, !init.starts_in_reset)?);
         let receives = match init.srq {
             Some(srq) => Source::Shared(srq.clone()),
             None => Source::Receive(queues.clone()),
@@ -72,6 +77,7 @@ impl Qp {
             attachments: [send, receive],
             batch_lock: Mutex::default(),
             hint: Hint::Qp(number),
+            kind: init.kind,
             flags: HeaderFlags::SIGNALED.when(init.signal_all),
             has_srq: init.srq.is_some(),
         })
@@ -126,7 +132,7 @@ impl Qp {
     #[inline]
     fn sends_to<'a>(&'a self, queue: MutexGuard<'a, Queue>) -> Posting<'a> {
         Posting {
-            accepts: queue.open && queue.work.state(&self.queues.memory) != QpState::IDLE,
+            accepts: queue.open && queue.work.state(&self.queues.memory).takes_sends(),
             queue,
             qp: self,
         }
@@ -151,6 +157,11 @@ pub struct BatchGuard<'a> {
 }
 
 impl<'a> BatchGuard<'a> {
+    #[inline]
+    pub fn is_datagram(&self) -> bool {
+        self.qp.kind.is_datagram()
+    }
+
     /// For requests that stay pushed but not submitted.
     #[inline]
     pub fn step(&self) -> Posting<'a> {
@@ -176,6 +187,11 @@ pub struct Posting<'a> {
 }
 
 impl Posting<'_> {
+    #[inline]
+    pub fn is_datagram(&self) -> bool {
+        self.qp.kind.is_datagram()
+    }
+
     /// Fails if the QP's state rules out posting.
     #[inline]
     pub fn admit(&self) -> Result {
@@ -192,9 +208,16 @@ impl Posting<'_> {
         data: impl Fn(usize) -> &'a [u8],
     ) -> Result {
         self.admit()?;
+        Errno::INVALID.unless(self.qp.kind.allows(request.kind()))?;
         request.header.flags |= self.qp.flags;
         let (work, memory) = (&mut self.queue.work, &self.qp.queues.memory);
         Ok(work.push_send(memory, wr_id, request, list, data)?)
+    }
+
+    /// Gives the send that was pushed last its destination.
+    #[inline]
+    pub fn address_last(&mut self, to: &Destination) {
+        self.queue.work.address_last(&self.qp.queues.memory, to);
     }
 
     #[inline]

@@ -19,10 +19,10 @@ pub struct Queue {
 }
 
 impl Queue {
-    fn new(shape: QueueShape) -> Result<Mutex<Self>> {
+    fn new(shape: QueueShape, open: bool) -> Result<Mutex<Self>> {
         Ok(Mutex::new(Self {
             work: WorkQueue::new(shape, per_slot(&shape.ring)?),
-            open: true,
+            open,
             in_batch: false,
         }))
     }
@@ -37,10 +37,10 @@ pub struct Queues {
 }
 
 impl Queues {
-    pub fn new(shape: QpShape) -> Result<Self> {
+    pub fn new(shape: QpShape, open: bool) -> Result<Self> {
         Ok(Self {
-            send: Queue::new(shape.send)?,
-            receive: Queue::new(shape.receive)?,
+            send: Queue::new(shape.send, open)?,
+            receive: Queue::new(shape.receive, open)?,
             memory: RingMemory::new(shape.bytes())?,
             qp_number: OnceLock::new(),
         })

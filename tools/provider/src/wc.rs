@@ -16,6 +16,10 @@ pub fn work_completion(completion: Completion, cqe: &Cqe) -> c::ibv_wc {
         Extra::Immediate(bytes) => (c::IBV_WC_WITH_IMM, u32::from_ne_bytes(bytes)),
         Extra::Invalidated(key) => (c::IBV_WC_WITH_INV, key),
     };
+    let (grh, src_qp, sl) = match completion.sender {
+        Some(sender) => (c::IBV_WC_GRH, sender.qp, sender.sl),
+        None => (0, 0, 0),
+    };
     c::ibv_wc {
         wr_id: completion.wr_id,
         status: completion.outcome as c::ibv_wc_status,
@@ -35,11 +39,11 @@ pub fn work_completion(completion: Completion, cqe: &Cqe) -> c::ibv_wc {
         byte_len: completion.byte_len,
         __bindgen_anon_1: c::ibv_wc__bindgen_ty_1 { imm_data },
         qp_num: cqe.handle.get(),
-        src_qp: 0,
-        wc_flags,
+        src_qp,
+        wc_flags: wc_flags | grh,
         pkey_index: 0,
         slid: 0,
-        sl: 0,
+        sl,
         dlid_path_bits: 0,
     }
 }

@@ -3,7 +3,8 @@
 //! Registration with libibverbs, and contexts.
 
 use super::{
-    check, code, command, cq, cq_ex, memory, object::Object, pointer, post, qp, srq, Message,
+    check, code, command, cq, cq_ex, datagram, memory, object::Object, pointer, post, qp, srq,
+    Message,
 };
 use crate::{
     context::Context,
@@ -90,6 +91,22 @@ fn operations() -> c::verbs_context_ops {
     }
 }
 
+fn roce_operations() -> c::verbs_context_ops {
+    c::verbs_context_ops {
+        create_ah: Some(datagram::create_ah),
+        destroy_ah: Some(datagram::destroy_ah),
+        attach_mcast: Some(datagram::attach_mcast),
+        detach_mcast: Some(datagram::detach_mcast),
+        ..Default::default()
+    }
+}
+
+/// Whether the adapter speaks RoCE, and not iWARP.
+pub unsafe fn is_roce(context: *mut c::ibv_context) -> bool {
+    // SAFETY: The verbs contract. A context keeps its device.
+    unsafe { (*(*context).device).transport_type == c::IBV_TRANSPORT_IB }
+}
+
 extern "C" fn alloc_device(_: *mut c::verbs_sysfs_dev) -> *mut c::verbs_device {
     pointer(DeviceObject::create(|_| Ok(())))
 }
@@ -138,6 +155,9 @@ unsafe extern "C" fn alloc_context(
             Ok(context) => {
                 ContextObject::state(outer).write(context);
                 c::verbs_set_ops(outer, &operations());
+                if is_roce(&raw mut (*outer).context) {
+                    c::verbs_set_ops(outer, &roce_operations());
+                }
                 Ok(outer)
             }
             Err(error) => {

@@ -13,6 +13,7 @@
 
 mod cq;
 mod cq_ex;
+mod datagram;
 mod device;
 mod memory;
 mod object;

@@ -2,7 +2,7 @@
 
 //! Posting lists of work requests.
 
-use super::{array, code, device, qp, srq};
+use super::{array, code, datagram, device, qp, srq};
 use crate::{
     qp::Posting,
     request::{Bind, Flags, Remote},
@@ -70,10 +70,10 @@ pub unsafe fn bind(
 }
 
 #[inline]
-unsafe fn push_send(posting: &mut Posting, wr: &c::ibv_send_wr) -> Result {
+unsafe fn push_send(qp: *mut c::ibv_qp, posting: &mut Posting, wr: &c::ibv_send_wr) -> Result {
     let flags = Flags(wr.send_flags);
-    // SAFETY: The verbs contract: the opcode says which members of the unions are set, and whether
-    // the list is. The pieces of an inline request are the program's own memory.
+    // SAFETY: The verbs contract: the opcode and the QP's type say which members of the unions are
+    // set, and whether the list is. The pieces of an inline request are the program's own memory.
     unsafe {
         let word = || wr.__bindgen_anon_1.imm_data;
         let remote = || Remote {
@@ -106,6 +106,15 @@ unsafe fn push_send(posting: &mut Posting, wr: &c::ibv_send_wr) -> Result {
             }
             _ => return Err(Errno::INVALID),
         };
+        if posting.is_datagram() && request.kind().is_send() {
+            let to = wr.wr.ud;
+            request.set_destination(&datagram::destination(
+                qp,
+                to.ah,
+                to.remote_qpn,
+                to.remote_qkey,
+            )?);
+        }
         request.header.flags |= flags.data_is_inline();
         let pieces = pieces(wr.sg_list, wr.num_sge)?;
         posting.push_send(wr.wr_id, request, list(pieces), |i| {
@@ -127,7 +136,7 @@ pub unsafe extern "C" fn post_send(
     // SAFETY: The verbs contract.
     unsafe {
         let mut posting = qp::state(qp).qp.sends();
-        let push = |wr: &_| push_send(&mut posting, wr);
+        let push = |wr: &_| push_send(qp, &mut posting, wr);
         let result = each(first, refused, |wr| wr.next, push);
         posting.submit(device::context((*qp).context));
         code(result)

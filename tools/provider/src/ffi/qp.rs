@@ -3,7 +3,7 @@
 //! The verbs that make and change QPs.
 
 use super::{
-    code, command, cq,
+    code, command, cq, device,
     object::{GuardCell, Object},
     pointer, qp_ex, srq, Message,
 };
@@ -13,6 +13,7 @@ use crate::{
     sys::c,
     Errno, Result,
 };
+use rnic_wr::codes::QpType;
 use std::ffi::c_int;
 
 pub struct State {
@@ -30,23 +31,33 @@ pub unsafe fn state<'a>(qp: *mut c::ibv_qp) -> &'a State {
     unsafe { QpObject::get(qp.cast()) }
 }
 
-fn supported(attr: &c::ibv_qp_init_attr_ex) -> bool {
+/// The type of the QP that `attr` asks for, if the device can make such a QP.
+fn supported(attr: &c::ibv_qp_init_attr_ex, roce: bool) -> Option<QpType> {
+    let kind = match attr.qp_type {
+        c::IBV_QPT_RC => QpType::RC,
+        c::IBV_QPT_UC if roce => QpType::UC,
+        c::IBV_QPT_UD if roce => QpType::UD,
+        _ => return None,
+    };
     let known = c::IBV_QP_INIT_ATTR_PD
         | c::IBV_QP_INIT_ATTR_CREATE_FLAGS
         | c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     let has = |field| attr.comp_mask & field != 0;
-    attr.qp_type == c::IBV_QPT_RC
-        && !has(!known)
+    let supported = !has(!known)
         && (!has(c::IBV_QP_INIT_ATTR_CREATE_FLAGS) || attr.create_flags == 0)
         && (!has(c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
-            || attr.send_ops_flags & !u64::from(qp_ex::OPERATIONS) == 0)
+            || attr.send_ops_flags & !qp_ex::operations(kind) == 0);
+    supported.then_some(kind)
 }
 
-/// Looks up the objects that `attr` names, which may be missing or another device's.
+/// Checks `attr` and looks up the objects that it names, which may be missing or another device's.
 unsafe fn qp_init<'a>(
     context: *mut c::ibv_context,
     attr: &c::ibv_qp_init_attr_ex,
 ) -> Result<QpInit<'a>> {
+    // SAFETY: The verbs contract.
+    let roce = unsafe { device::is_roce(context) };
+    let kind = supported(attr, roce).ok_or(Errno::UNSUPPORTED)?;
     let (cqs, srq) = ([attr.send_cq, attr.recv_cq], attr.srq);
     // SAFETY: The verbs contract, and only this provider makes objects of this context.
     unsafe {
@@ -54,6 +65,8 @@ unsafe fn qp_init<'a>(
         Errno::INVALID.unless(cqs.iter().all(ours))?;
         Errno::INVALID.unless(srq.is_null() || (*srq).context == context)?;
         Ok(QpInit {
+            kind,
+            starts_in_reset: roce,
             capacities: attr.cap,
             send_cq: &cq::state(attr.send_cq).cq,
             receive_cq: &cq::state(attr.recv_cq).cq,
@@ -67,7 +80,6 @@ unsafe fn create(
     context: *mut c::ibv_context,
     attr: &mut c::ibv_qp_init_attr_ex,
 ) -> Result<*mut c::ibv_qp> {
-    Errno::UNSUPPORTED.unless(supported(attr))?;
     // SAFETY: The verbs contract.
     let init = unsafe { qp_init(context, attr) }?;
     let outer = QpObject::create(|outer| {

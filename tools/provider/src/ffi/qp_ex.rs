@@ -2,30 +2,43 @@
 
 //! Extended QPs: `ibv_wr_start` and its kin.
 
-use super::{array, code, device, post, qp};
+use super::{array, code, datagram, device, post, qp};
 use crate::{
     batch::Batch,
     request::{Flags, Remote},
     sys::c::{self, ibv_qp_ex},
     Errno, Result,
 };
-use rnic_wr::work::{SendRequest, Sge};
+use rnic_wr::{
+    codes::{QpType, WrType},
+    work::{SendRequest, Sge},
+};
 use std::{
     ffi::{c_int, c_void},
     iter,
 };
 
-/// The `send_ops_flags` that a QP may ask for.
-pub const OPERATIONS: u32 = c::IBV_QP_EX_WITH_SEND
-    | c::IBV_QP_EX_WITH_SEND_WITH_IMM
-    | c::IBV_QP_EX_WITH_SEND_WITH_INV
-    | c::IBV_QP_EX_WITH_RDMA_WRITE
-    | c::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM
-    | c::IBV_QP_EX_WITH_RDMA_READ
-    | c::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD
-    | c::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP
-    | c::IBV_QP_EX_WITH_LOCAL_INV
-    | c::IBV_QP_EX_WITH_BIND_MW;
+/// The `send_ops_flags` that a QP of this type may ask for.
+pub fn operations(kind: QpType) -> u64 {
+    [
+        (c::IBV_QP_EX_WITH_SEND, WrType::SEND),
+        (c::IBV_QP_EX_WITH_SEND_WITH_IMM, WrType::SEND_IMM),
+        (c::IBV_QP_EX_WITH_SEND_WITH_INV, WrType::SEND_INV),
+        (c::IBV_QP_EX_WITH_RDMA_WRITE, WrType::RDMA_WRITE),
+        (
+            c::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM,
+            WrType::RDMA_WRITE_IMM,
+        ),
+        (c::IBV_QP_EX_WITH_RDMA_READ, WrType::RDMA_READ),
+        (c::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD, WrType::FETCH_ADD),
+        (c::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP, WrType::COMPARE_SWAP),
+        (c::IBV_QP_EX_WITH_LOCAL_INV, WrType::STAG_INVALIDATE),
+        (c::IBV_QP_EX_WITH_BIND_MW, WrType::MW_BIND),
+    ]
+    .into_iter()
+    .filter(|&(_, request)| kind.allows(request))
+    .fold(0, |flags, (flag, _)| flags | u64::from(flag))
+}
 
 /// Defines a function that begins a request.
 macro_rules! builder {
@@ -67,6 +80,7 @@ pub unsafe fn extend(outer: *mut c::verbs_qp) {
     qp.wr_local_inv = builder!(|flags, key: u32| flags.invalidate(key));
     qp.wr_bind_mw = Some(bind_mw);
 
+    qp.wr_set_ud_addr = Some(set_ud_addr);
     qp.wr_set_sge = Some(set_sge);
     qp.wr_set_sge_list = Some(set_sge_list);
     qp.wr_set_inline_data = Some(set_inline_data);
@@ -125,6 +139,22 @@ unsafe extern "C" fn bind_mw(
     unsafe {
         begin(qp, |flags| {
             post::bind(flags, c::IBV_MW_TYPE_2, (window, key), *range)
+        });
+    }
+}
+
+unsafe extern "C" fn set_ud_addr(
+    qp: *mut ibv_qp_ex,
+    ah: *mut c::ibv_ah,
+    remote_qp: u32,
+    qkey: u32,
+) {
+    // SAFETY: The verbs contract.
+    unsafe {
+        let to = datagram::destination(qp.cast(), ah, remote_qp, qkey);
+        with_batch(qp, |batch| match to {
+            Ok(to) => batch.set_destination(&to),
+            Err(error) => batch.fail(error),
         });
     }
 }
