@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The driver of rnic, an iWARP adapter that speaks the c2wr command set.
+//! The driver of rnic, an iWARP or RoCE v2 adapter that speaks the c2wr command set.
 
 #![deny(unsafe_code, clippy::multiple_unsafe_ops_per_block)]
 
@@ -22,7 +22,7 @@ use sys::{
     pci::BoundDevice,
     work::{Trigger, Worker},
 };
-use verbs::{Debugfs, Supervisor};
+use verbs::Debugfs;
 
 /// A bound adapter. Its parts come up from the last to the first, and go down in this order.
 struct Rnic {
@@ -59,9 +59,7 @@ impl sys::pci::Driver for Rnic {
         let started = Started::new(&adapter)?;
         let monitor = adapter.monitor()?;
         let debugfs = Debugfs::new(&adapter)?;
-        let supervisor = Supervisor::new(module, adapter)?;
-        let on_sleep = supervisor.sleep_handler(changed.clone());
-        let supervisor = Worker::new(changed.clone(), supervisor)?;
+        let (supervisor, on_sleep) = verbs::supervise(module, adapter, changed.clone())?;
         let watcher = Watcher::new(&changed)?;
 
         Ok(Self {
@@ -95,7 +93,7 @@ impl kernel::InPlaceModule for RnicModule {
 module! {
     type: RnicModule,
     name: "rnic",
-    description: "rnic virtual iWARP adapter",
+    description: "rnic virtual RDMA adapter",
     license: "GPL v2",
     params: {
         command_timeout_ms: u32 {

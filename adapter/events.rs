@@ -61,19 +61,32 @@ pub(crate) trait CqSink: Send + Sync {
 }
 
 /// Counts a kernel consumer as at work on the adapter, for [`Adapter::await_consumers`].
-pub(crate) struct KernelUse(Arc<Adapter>);
+pub(crate) struct KernelUse {
+    adapter: Arc<Adapter>,
+    counted: Atomic<bool>,
+}
 
 impl KernelUse {
     pub(crate) fn new(adapter: &Arc<Adapter>) -> Self {
         adapter.events.kernel_uses.fetch_add(1, Relaxed);
-        Self(adapter.clone())
+        Self {
+            adapter: adapter.clone(),
+            counted: Atomic::new(true),
+        }
+    }
+
+    /// Stops counting it, ahead of the drop.
+    pub(crate) fn end(&self) {
+        if self.counted.xchg(false, Relaxed) {
+            self.adapter.events.kernel_uses.fetch_sub(1, Relaxed);
+            self.adapter.events.flushed.wake();
+        }
     }
 }
 
 impl Drop for KernelUse {
     fn drop(&mut self) {
-        self.0.events.kernel_uses.fetch_sub(1, Relaxed);
-        self.0.events.flushed.wake();
+        self.end();
     }
 }
 

@@ -141,6 +141,11 @@ impl Adapter {
         view(&self.info.host_enaddr)
     }
 
+    /// Whether the adapter spoke RoCE v2 at the probe. Otherwise it speaks iWARP.
+    pub(crate) fn is_roce(&self) -> bool {
+        self.info.features.contains(Features::ROCE)
+    }
+
     /// The `rnic_handle` of a request.
     pub(crate) fn rnic(&self) -> Be32 {
         self.rnic.load(Relaxed).into()
@@ -181,7 +186,7 @@ impl Adapter {
             hint_count: self.hint_memory.address().into(),
             q2_host_msg_pool: self.events.address().into(),
             ivn: regs::IVN.into(),
-            features: self.info.features & Features::FLASH,
+            features: self.info.features & (Features::FLASH | Features::ROCE),
             vectors: self.vectors().into(),
             ..Default::default()
         };

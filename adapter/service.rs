@@ -5,7 +5,7 @@
 use super::{Adapter, DmaMemory};
 use crate::wr::{
     cmd::*,
-    codes::{ConsoleFlags, FlashStatus, GetOption, ImageType},
+    codes::{ConsoleFlags, FlashStatus, GetOption, ImageType, SetOption},
     flash::ImageHeader,
     limits::MAX_ADDRESSES,
     ring::Memory,
@@ -41,6 +41,16 @@ impl Adapter {
         let mut text = KVVec::zeroed(SZ_256K.min(reply.length.get() as usize), GFP_KERNEL)?;
         buffer.read(0, &mut text);
         Ok((text, reply.flags.contains(ConsoleFlags::TRUNCATED)))
+    }
+
+    pub(crate) fn configure(&self, option: SetOption, extension: Prefix) -> Result {
+        let request = RnicSetConfig {
+            rnic_handle: self.rnic(),
+            option,
+            extension,
+            ..Default::default()
+        };
+        self.send(&request).map(drop)
     }
 
     /// The addresses that the adapter believes it has.

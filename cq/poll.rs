@@ -11,7 +11,7 @@ use crate::{
     },
     wr::{
         codes::{Notify, WrType},
-        completion::{Completion, Extra, Opcode},
+        completion::{Completion, Extra, Opcode, Sender},
         ring::{Arming, Consumer, Corrupt, Ring},
         work::Cqe,
     },
@@ -316,5 +316,8 @@ fn work_completion(qp: &QpHandle, (id, completion): Retired) -> Wc<'_> {
             Extra::Immediate(bytes) => rdma::Extra::Immediate(bytes),
             Extra::Invalidated(key) => rdma::Extra::Invalidate(key),
         },
+        sender: completion
+            .sender
+            .map(|Sender { qp, ipv4, vlan, sl }| rdma::Sender { qp, ipv4, vlan, sl }),
     }
 }

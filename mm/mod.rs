@@ -28,7 +28,7 @@ pub(crate) struct Pd {
     /// The context whose doorbell serves the PD's queues.
     pub(crate) context: Be32,
     /// A PD is the last thing that a consumer frees.
-    _kernel_use: Option<KernelUse>,
+    kernel_use: Option<KernelUse>,
 }
 
 impl Pd {
@@ -42,7 +42,7 @@ impl Pd {
         Ok(Self {
             object: adapter.own(Kind::Pd, pd_id, number),
             context,
-            _kernel_use: (context.get() == KERNEL_CONTEXT).then(|| KernelUse::new(adapter)),
+            kernel_use: (context.get() == KERNEL_CONTEXT).then(|| KernelUse::new(adapter)),
         })
     }
 
@@ -52,6 +52,11 @@ impl Pd {
 
     pub(crate) fn id(&self) -> Be32 {
         self.object.handle()
+    }
+
+    /// Its consumer keeps it until the device is unregistered, so nobody is to wait for it.
+    pub(crate) fn mark_resident(&self) {
+        self.kernel_use.iter().for_each(KernelUse::end);
     }
 
     /// Creates a window. Processes bind it through their send queues.

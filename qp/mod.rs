@@ -2,27 +2,35 @@
 
 //! Queue pairs and shared receive queues.
 
+mod events;
 mod iwarp;
 mod post;
+mod roce;
 mod srq;
 
-pub(crate) use self::{iwarp::terms, srq::Srq};
+pub(crate) use self::{
+    iwarp::{terms, Iwarp},
+    roce::{encode_path, Roce},
+    srq::Srq,
+};
 
-use self::{iwarp::Connection, post::Queue};
+use self::{events::Progress, post::Queue};
 use crate::{
     adapter::{Adapter, Kind, Object, QueueMemory, Sink},
     cq::{Attachment, Cq, Source},
     mm::{Mr, Pd},
     sys::{
         rdma::{
-            abi::ib_qp_cap, Attributes, Details, NewQp, QpHandle, QpOps, Receives, Sends, State,
+            abi::ib_qp_cap, Access, Attributes, Details, NewQp, QpHandle, QpOps, Receives, Sends,
+            Service, State,
         },
         table::{Key, Slot},
     },
     wr::{
         cmd::QpCreate,
-        codes::QpFlags,
-        limits::{MAX_QPS, MAX_READ_DEPTH},
+        codes::{QpFlags, QpState, QpType},
+        event::Event,
+        limits::MAX_QPS,
         shape::{QpShape, QueueShape},
         uabi::CreateQp,
         Be32,
@@ -33,12 +41,41 @@ use kernel::{
     sync::{new_mutex, new_spinlock, Arc, Mutex, SpinLock},
 };
 
-/// The rights of a QP until its consumer narrows them.
-const ALL_RIGHTS: QpFlags = QpFlags::RDMA_READ
-    .union(QpFlags::MW_BIND)
-    .union(QpFlags::RDMA_WRITE)
-    .union(QpFlags::RDMA_READ_RESPONSE)
-    .union(QpFlags::ATOMIC);
+/// What any QP may do itself.
+const OWN_RIGHTS: QpFlags = QpFlags::RDMA_READ.union(QpFlags::MW_BIND);
+
+/// What `access` lets a QP's peer do.
+fn peer_rights(access: Access) -> QpFlags {
+    QpFlags::RDMA_WRITE.when(access.has(Access::REMOTE_WRITE))
+        | QpFlags::RDMA_READ_RESPONSE.when(access.has(Access::REMOTE_READ))
+        | QpFlags::ATOMIC.when(access.has(Access::REMOTE_ATOMIC))
+}
+
+/// The part of a QP that depends on the adapter's personality: its state machine.
+pub(crate) trait Protocol: Sized + 'static {
+    /// What verbs remember beside the attributes.
+    type Settings: Default + Send + Unpin;
+    /// What events change.
+    type Connection: Default + Send + Unpin;
+
+    /// The state that a new QP reports, what it may do, and its IRD and ORD.
+    const FIRST_STATE: State;
+    const FIRST_RIGHTS: QpFlags;
+    const FIRST_READ_DEPTH: u32;
+    /// Whether receives may be posted while the adapter has the QP IDLE.
+    const RECEIVES_WHEN_IDLE: bool;
+
+    /// The one transition function.
+    fn modify(qp: &Qp<Self>, control: &mut Control<Self>, change: &Attributes) -> Result;
+    /// Any user can ask about any QP, through `rdma resource`. So this and the next hold no lock
+    /// across their verb.
+    fn query(qp: &Qp<Self>) -> Result<Attributes>;
+    fn describe(qp: &Qp<Self>, details: &mut Details) -> Result;
+    /// An event from the QP's present use. This and the next run under a spinlock.
+    fn event(qp: &Qp<Self>, connection: &mut Self::Connection, event: &Event, bytes: &[u8]);
+    /// The adapter has ended the connection, if there was one.
+    fn close(connection: &mut Self::Connection);
+}
 
 /// The queues of a kernel consumer's QP.
 struct Queues {
@@ -95,32 +132,41 @@ struct Memory {
 }
 
 /// What a QP's verbs work on, until it is destroyed.
-struct Control {
+pub(crate) struct Control<P: Protocol> {
     object: Object<Memory>,
     slot: Slot<Arc<dyn Sink>>,
     /// What the consumer has set. The adapter knows better once the QP is connected or has failed.
     attributes: Attributes,
-    /// The access flags are the consumer's own choice, and not the connection manager's.
-    access_is_chosen: bool,
-    /// What the adapter enforces.
-    rights: QpFlags,
+    settings: P::Settings,
 }
 
 #[pin_data]
-pub(crate) struct Qp {
+pub(crate) struct Qp<P: Protocol> {
     adapter: Arc<Adapter>,
     number: u32,
+    service: Service,
     handle: QpHandle,
     has_srq: bool,
     queues: Option<Queues>,
     /// Held across verbs, so events never take it.
     #[pin]
-    control: Mutex<Option<Control>>,
+    control: Mutex<Option<Control<P>>>,
     #[pin]
-    connection: SpinLock<Connection>,
+    progress: SpinLock<Progress<P>>,
 }
 
-impl Qp {
+impl From<Service> for QpType {
+    fn from(service: Service) -> Self {
+        match service {
+            Service::Reliable => Self::RC,
+            Service::Unreliable => Self::UC,
+            Service::Datagram => Self::UD,
+            Service::General => Self::GSI,
+        }
+    }
+}
+
+impl<P: Protocol> Qp<P> {
     pub(crate) fn new(pd: &Pd, request: NewQp<'_, Cq, Srq>) -> Result<Arc<Self>> {
         let adapter = pd.adapter();
         let (wanted, has_srq) = (*request.capacities, request.srq.is_some());
@@ -159,17 +205,18 @@ impl Qp {
             sq_depth: send.ring.depth().into(),
             rq_depth: receive.ring.depth().into(),
             srq_handle: request.srq.map_or(Be32::ZERO, Srq::handle),
-            flags: ALL_RIGHTS | QpFlags::ZERO_STAG.when(queues.is_some()),
+            flags: P::FIRST_RIGHTS | QpFlags::ZERO_STAG.when(queues.is_some()),
             send_sgl_depth: send.max_sges.into(),
             recv_sgl_depth: receive.max_sges.into(),
             rdma_write_sgl_depth: send.max_sges.into(),
-            ord: MAX_READ_DEPTH.into(),
-            ird: MAX_READ_DEPTH.into(),
+            ord: P::FIRST_READ_DEPTH.into(),
+            ird: P::FIRST_READ_DEPTH.into(),
             pd_id: pd.id(),
             completion_context: completion_context.into(),
             ring_stag: memory.stag(),
             context_handle: pd.context,
             max_inline: send.max_inline.into(),
+            qp_type: request.service.into(),
             ..Default::default()
         })?;
         let memory = Memory {
@@ -180,15 +227,17 @@ impl Qp {
             object: adapter.own(Kind::Qp, reply.qp_handle, memory),
             slot,
             attributes: Attributes {
-                state: Some(State::Init),
+                state: Some(P::FIRST_STATE),
                 ..Default::default()
             },
-            access_is_chosen: false,
-            rights: ALL_RIGHTS,
+            settings: Default::default(),
         };
         let number = reply.qp_handle.get();
-        if !(2..MAX_QPS + 2).contains(&number) {
-            return Err(EIO);
+        match (request.service, number) {
+            (Service::General, 1) => pd.mark_resident(),
+            (Service::General, _) => return Err(EIO),
+            _ if (2..MAX_QPS + 2).contains(&number) => {}
+            _ => return Err(EIO),
         }
 
         *request.capacities = ib_qp_cap {
@@ -202,11 +251,12 @@ impl Qp {
         let init = pin_init!(Self {
             adapter: adapter.clone(),
             number,
+            service: request.service,
             handle: request.handle,
             has_srq,
             queues,
             control <- new_mutex!(Some(control)),
-            connection <- new_spinlock!(Connection::new(*has_srq)),
+            progress <- new_spinlock!(Progress::new(*has_srq)),
         });
         let qp = Arc::pin_init(init, GFP_KERNEL)?;
         qp.with_control(|control| {
@@ -217,12 +267,23 @@ impl Qp {
     }
 
     /// Fails once the QP has been destroyed.
-    fn with_control<T>(&self, act: impl FnOnce(&mut Control) -> Result<T>) -> Result<T> {
+    fn with_control<T>(&self, act: impl FnOnce(&mut Control<P>) -> Result<T>) -> Result<T> {
         act(Option::as_mut(&mut self.control.lock()).ok_or(EINVAL)?)
+    }
+
+    /// The adapter has made the QP IDLE, and has forgotten its work and attributes.
+    fn was_reset(&self, control: &mut Control<P>) {
+        let attachments = control.object.memory().attachments.iter().flatten();
+        attachments.for_each(Attachment::purge);
+        control.attributes = Attributes {
+            state: Some(State::Reset),
+            ..Default::default()
+        };
+        self.progress.lock().restart(self.has_srq);
     }
 }
 
-impl QpOps for Qp {
+impl<P: Protocol> QpOps for Qp<P> {
     type Mr = Mr;
 
     fn number(&self) -> u32 {
@@ -231,31 +292,31 @@ impl QpOps for Qp {
 
     fn post_send(&self, chain: &mut Sends<'_, Mr>) -> Result {
         let queues = self.queues.as_ref().ok_or(EINVAL)?;
+        let (service, signal_all) = (self.service.into(), queues.signal_all);
         queues
             .send
-            .post_sends(&self.adapter, self.number, queues.signal_all, chain)
+            .post_sends(&self.adapter, self.number, service, signal_all, chain)
     }
 
     fn post_receive(&self, chain: &mut Receives<'_>) -> Result {
-        let queue = self
-            .queues
-            .as_ref()
-            .and_then(|queues| queues.receive.as_ref());
-        queue
-            .ok_or(EINVAL)?
-            .post_receives(&self.adapter, self.number, chain)
+        let queues = self.queues.as_ref().ok_or(EINVAL)?;
+        if !P::RECEIVES_WHEN_IDLE && queues.send.state(&self.adapter) == QpState::IDLE {
+            return Err(EINVAL);
+        }
+        let queue = queues.receive.as_ref().ok_or(EINVAL)?;
+        queue.post_receives(&self.adapter, self.number, chain)
     }
 
     fn modify(&self, change: &Attributes) -> Result {
-        self.with_control(|control| self.transition(control, change))
+        self.with_control(|control| P::modify(self, control, change))
     }
 
     fn query(&self) -> Result<Attributes> {
-        self.attributes()
+        P::query(self)
     }
 
     fn describe(&self, details: &mut Details) -> Result {
-        self.add_details(details)
+        P::describe(self, details)
     }
 
     fn destroy(&self) {

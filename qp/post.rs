@@ -2,18 +2,20 @@
 
 //! Posting to a kernel consumer's work queues.
 
+use super::encode_path;
 use crate::{
     adapter::{Adapter, DmaMemory},
     cq::{Retired, Source},
     mm::Mr,
     sys::rdma::{abi::ib_sge, Extra, Operation, Receives, Remote, SendWr, Sends, WrId},
     wr::{
-        codes::{HeaderFlags, QpState, WrType},
+        codes::{HeaderFlags, QpState, QpType, WrType},
         completion::{Completion, Shadow},
         hint::Hint,
         queue::{List, WorkQueue},
+        ring::{Ring, Word},
         shape::QueueShape,
-        work::{Cqe, SendRequest, Sge},
+        work::{Cqe, Destination, SendRequest, Sge},
     },
 };
 use kernel::{
@@ -53,6 +55,18 @@ fn encode(wr: &SendWr<'_, Mr>, signal_all: bool) -> Result<SendRequest> {
             keyed(WrType::send(wr.is_solicited(), true), key)
         }
         Operation::Send(Extra::Immediate(data)) => with_immediate(local(WrType::SEND_IMM), data),
+        Operation::Datagram(to, immediate) => {
+            let mut request = match immediate {
+                Some(data) => with_immediate(local(WrType::SEND_IMM), data),
+                None => local(WrType::send(wr.is_solicited(), false)),
+            };
+            request.set_destination(&Destination {
+                path: encode_path(to.path),
+                qp: to.qp,
+                qkey: to.qkey,
+            });
+            request
+        }
         Operation::Write(to, None) => remote(WrType::RDMA_WRITE, to),
         Operation::Write(to, Some(data)) => {
             with_immediate(remote(WrType::RDMA_WRITE_IMM, to), data)
@@ -128,6 +142,7 @@ struct Requests {
 #[pin_data]
 pub(super) struct Queue {
     memory: Arc<DmaMemory>,
+    ring: Ring,
     #[pin]
     requests: SpinLockIrq<Requests>,
 }
@@ -141,9 +156,19 @@ impl Queue {
         };
         let init = pin_init!(Self {
             memory: memory.clone(),
+            ring: shape.ring,
             requests <- new_spinlock_irq!(requests),
         });
         Arc::pin_init(init, GFP_KERNEL)
+    }
+
+    /// The QP's state, which a send queue shows. A halted adapter leaves every QP in error.
+    #[inline]
+    pub(super) fn state(&self, adapter: &Adapter) -> QpState {
+        match adapter.is_halted() {
+            true => QpState::ERROR,
+            false => QpState::new(self.ring.load(&*self.memory, Word::State)),
+        }
     }
 
     /// Submits what `push` adds, even if it then fails.
@@ -165,16 +190,22 @@ impl Queue {
         &self,
         adapter: &Adapter,
         qp: u32,
+        service: QpType,
         signal_all: bool,
         chain: &mut Sends<'_, Mr>,
     ) -> Result {
         let memory = &*self.memory;
         self.post(adapter, qp, |Requests { queue, ids }| {
-            if queue.state(memory) == QpState::IDLE && !adapter.is_halted() {
+            let state = self.state(adapter);
+            if !state.takes_sends() {
                 return Err(EINVAL);
             }
             let take = |wr: &SendWr<'_, Mr>| {
                 let (slot, request) = (queue.next_slot(), encode(wr, signal_all)?);
+                // A QP in error flushes anything: `ib_drain_sq` posts a write to every type.
+                if !service.allows(request.kind()) && state != QpState::ERROR {
+                    return Err(EINVAL);
+                }
                 let data = |i| wr.inline_data(i);
                 queue.push_send(memory, slot as u64, request, pieces(wr.list()), data)?;
                 Ok(slot)

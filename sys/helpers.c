@@ -9,6 +9,8 @@
 #include <linux/suspend.h>
 #include <net/addrconf.h>
 #include <net/netlink.h>
+#include <rdma/ib_addr.h>
+#include <rdma/ib_cache.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/iter.h>
@@ -80,6 +82,11 @@ const char *rnic_netdev_name(const struct net_device *dev)
 int rnic_netdev_index(const struct net_device *dev)
 {
 	return dev->ifindex;
+}
+
+enum ib_mtu rnic_netdev_roce_mtu(const struct net_device *dev)
+{
+	return iboe_get_mtu(READ_ONCE(dev->mtu));
 }
 
 bool rnic_netif_working(const struct net_device *dev)
@@ -161,6 +168,11 @@ struct ib_udata *rnic_bundle_udata(struct uverbs_attr_bundle *bundle)
 int rnic_no_udata_io(struct ib_udata *udata)
 {
 	return ib_no_udata_io(udata);
+}
+
+int rnic_is_udata_in_empty(struct ib_udata *udata)
+{
+	return ib_is_udata_in_empty(udata);
 }
 
 size_t rnic_umem_copy_to(struct ib_umem *umem, size_t offset, const void *from, size_t length)

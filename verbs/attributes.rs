@@ -3,9 +3,16 @@
 //! What the device advertises: the adapter's limits, held to those of the interface.
 
 use crate::{
+    adapter::Adapter,
     sys::rdma::abi::*,
     wr::{cmd::RnicQueryReply, limits::*, regs, Be32},
 };
+
+/// The modified EUI-64 of the MAC address.
+pub(super) fn guid(adapter: &Adapter) -> [u8; 8] {
+    let [a, b, c, d, e, f] = adapter.mac();
+    [a ^ 2, b, c, 0xff, 0xfe, d, e, f]
+}
 
 pub(super) fn of(adapter: &RnicQueryReply, guid: [u8; 8]) -> ib_device_attr {
     let limit = |reported: Be32, most: u32| reported.get().min(most);

@@ -43,7 +43,9 @@ impl Debugfs {
             |files, dir| {
                 dir.read_callback_file(c"objects", files, &Files::objects);
                 dir.read_callback_file(c"console", files, &Files::console);
-                dir.read_callback_file(c"addresses", files, &Files::addresses);
+                if !files.adapter.is_roce() {
+                    dir.read_callback_file(c"addresses", files, &Files::addresses);
+                }
                 dir.read_write_callback_file(c"stag", files, &Files::stag, &Files::select_stag);
                 dir.read_write_callback_file(c"serial", files, &Files::serial, &Files::set_serial);
             },

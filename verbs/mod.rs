@@ -6,12 +6,13 @@ mod attributes;
 mod context;
 mod debugfs;
 mod iwarp;
-mod port;
+mod personality;
+mod roce;
 mod supervisor;
 
-pub(crate) use self::{debugfs::Debugfs, supervisor::Supervisor};
+pub(crate) use self::{debugfs::Debugfs, supervisor::supervise};
 
-use self::{context::Context, port::Port};
+use self::{context::Context, personality::Personality};
 use crate::{
     adapter::{Adapter, Object},
     cq::Cq,
@@ -19,28 +20,38 @@ use crate::{
     qp::{Qp, Srq},
     sys::{
         netdev::NetDevice,
-        rdma::{
-            self, abi, iwarp::Iwarp, Access, NewContext, NewCq, NewQp, NewSrq, Udata, UserRange,
-            WindowType,
-        },
+        rdma::{self, abi, Access, NewContext, NewCq, NewQp, NewSrq, Udata, UserRange, WindowType},
         table::Table,
     },
-    wr::{cmd::Counter, regs::KERNEL_CONTEXT, uabi},
+    wr::{cmd::Counter, limits::MAX_MESSAGE, regs::KERNEL_CONTEXT, uabi},
 };
 use kernel::{prelude::*, sync::Arc};
 
+/// The counters of either personality.
+const COUNTERS: &[(Counter, &CStr)] = &[
+    (Counter::COMMANDS, c"commands"),
+    (Counter::DOORBELLS, c"doorbells"),
+    (Counter::INTERRUPTS, c"interrupts"),
+    (Counter::WORK_REQUESTS, c"work_requests"),
+    (Counter::COMPLETIONS, c"completions"),
+    (Counter::TX_BYTES, c"tx_bytes"),
+    (Counter::RX_BYTES, c"rx_bytes"),
+];
+
 /// A running adapter together with its network interface.
-struct Device {
+struct Device<P> {
     adapter: Arc<Adapter>,
     attributes: abi::ib_device_attr,
-    port: Pin<KBox<Port>>,
+    port: Pin<KBox<P>>,
     pd_numbers: Arc<Table<()>>,
 }
 
-impl Device {
+impl<P: Personality> Device<P> {
     fn new(adapter: &Arc<Adapter>, netdev: NetDevice) -> Result<Self> {
-        let port = Port::new(adapter, netdev)?;
-        let attributes = attributes::of(&adapter.query()?, port.guid());
+        let port = P::new(adapter, netdev)?;
+        port.synchronize()?;
+        let mut attributes = attributes::of(&adapter.query()?, attributes::guid(adapter));
+        P::advertise(&mut attributes);
         Ok(Self {
             adapter: adapter.clone(),
             attributes,
@@ -48,34 +59,24 @@ impl Device {
             pd_numbers: Table::new(attributes.max_pd)?,
         })
     }
+
+    fn all_counters() -> impl Iterator<Item = &'static (Counter, &'static CStr)> {
+        [COUNTERS, P::COUNTERS].into_iter().flatten()
+    }
 }
 
-impl rdma::Driver for Device {
+impl<P: Personality> rdma::Driver for Device<P> {
     type Context = Context;
     type Pd = Pd;
     type Cq = Cq;
-    type Qp = Qp;
+    type Qp = Qp<P::Protocol>;
     type Srq = Srq;
     type Mr = Mr;
     type Mw = Object;
-    type Transport = Iwarp<Self>;
+    type Transport = P::Transport;
 
     const NAME: &'static CStr = c"rnic%d";
     const ABI_VERSION: u32 = uabi::VERSION;
-    /// The adapter's totals, from [`Counter::COMMANDS`] on.
-    const COUNTERS: &'static [&'static CStr] = &[
-        c"commands",
-        c"doorbells",
-        c"interrupts",
-        c"work_requests",
-        c"completions",
-        c"tx_bytes",
-        c"rx_bytes",
-        c"terminates_sent",
-        c"terminates_received",
-        c"crc_errors",
-        c"receive_waits",
-    ];
 
     fn attributes(&self) -> abi::ib_device_attr {
         self.attributes
@@ -83,18 +84,21 @@ impl rdma::Driver for Device {
 
     fn query_port(&self, attributes: &mut abi::ib_port_attr) {
         self.port.query(attributes);
+        attributes.max_msg_sz = MAX_MESSAGE;
+        // There is no wire to have a speed, but programs need one.
+        attributes.active_speed = abi::IB_SPEED_EDR as u16;
+        attributes.active_width = abi::IB_WIDTH_4X as u8;
     }
 
-    fn gid(&self) -> [u8; 16] {
-        self.port.status().gid
+    fn counter_names(&self) -> impl Iterator<Item = &'static CStr> {
+        Self::all_counters().map(|&(_, name)| name)
     }
 
     fn counters(&self, values: &mut [u64]) -> Result {
-        let totals = &self.adapter.statistics()?.counters[Counter::COMMANDS.get().into()..];
-        values
-            .iter_mut()
-            .zip(totals)
-            .for_each(|(value, total)| *value = total.get());
+        let totals = self.adapter.statistics()?.counters;
+        for (value, (counter, _)) in values.iter_mut().zip(Self::all_counters()) {
+            *value = totals[usize::from(counter.get())].get();
+        }
         Ok(())
     }
 
@@ -111,7 +115,7 @@ impl rdma::Driver for Device {
         Cq::new(&self.adapter, request)
     }
 
-    fn create_qp(&self, pd: &Pd, request: NewQp<'_, Cq, Srq>) -> Result<Arc<Qp>> {
+    fn create_qp(&self, pd: &Pd, request: NewQp<'_, Cq, Srq>) -> Result<Arc<Self::Qp>> {
         Qp::new(pd, request)
     }
 

@@ -2,16 +2,13 @@
 
 //! Registering and unregistering the device as its interface and its adapter come and go.
 
-use super::{
-    port::{find_interface, Status},
-    Device,
-};
+use super::{attributes, iwarp, personality::Personality, roce, Device};
 use crate::{
     adapter::Adapter,
     sys::{
         netdev::NetDevice,
         rdma::{DeviceEvent, Identity, Registration},
-        work::{Task, Trigger},
+        work::{Task, Trigger, Worker},
     },
 };
 use kernel::{
@@ -26,44 +23,63 @@ use kernel::{
 /// How soon a failed start or registration is tried again.
 const RETRY: Msecs = 2000;
 
-struct Registered {
-    device: Registration<Device>,
+/// Keeps the device registered while the worker lives, with the personality that the adapter has.
+///
+/// Also returns the handler for system sleep. The PCI core will clear bus mastering, which the
+/// adapter does not survive, so the device goes beforehand.
+pub(crate) fn supervise(
+    module: &'static ThisModule,
+    adapter: Arc<Adapter>,
+    trigger: Trigger,
+) -> Result<(Worker, impl Fn(bool) + Send + Sync + 'static)> {
+    let suspended = Arc::new(Atomic::new(false), GFP_KERNEL)?;
+    let start = match adapter.is_roce() {
+        true => Supervisor::<roce::Port>::start,
+        false => Supervisor::<iwarp::Port>::start,
+    };
+    let worker = start(module, adapter, trigger.clone(), suspended.clone())?;
+    let on_sleep = move |sleeping| {
+        suspended.store(sleeping, Relaxed);
+        match sleeping {
+            true => trigger.fire_and_wait(),
+            false => trigger.fire(),
+        }
+    };
+    Ok((worker, on_sleep))
+}
+
+struct Registered<P: Personality> {
+    device: Registration<Device<P>>,
+    netdev: NetDevice,
     /// As consumers last heard it.
-    status: Status,
+    status: P::Status,
 }
 
 /// The task that alone registers and unregisters. Dropping it unregisters.
-pub(crate) struct Supervisor {
+struct Supervisor<P: Personality> {
     module: &'static ThisModule,
     adapter: Arc<Adapter>,
-    registered: Option<Registered>,
+    registered: Option<Registered<P>>,
     failing: bool,
     /// The system is about to sleep, or has not yet woken up.
     suspended: Arc<Atomic<bool>>,
 }
 
-impl Supervisor {
-    pub(crate) fn new(module: &'static ThisModule, adapter: Arc<Adapter>) -> Result<Self> {
-        Ok(Self {
+impl<P: Personality> Supervisor<P> {
+    fn start(
+        module: &'static ThisModule,
+        adapter: Arc<Adapter>,
+        trigger: Trigger,
+        suspended: Arc<Atomic<bool>>,
+    ) -> Result<Worker> {
+        let this = Self {
             module,
             adapter,
             registered: None,
             failing: false,
-            suspended: Arc::new(Atomic::new(false), GFP_KERNEL)?,
-        })
-    }
-
-    /// The handler for system sleep, given this task's trigger. The PCI core will clear bus
-    /// mastering, which the adapter does not survive, so the device goes beforehand.
-    pub(crate) fn sleep_handler(&self, trigger: Trigger) -> impl Fn(bool) + Send + Sync + 'static {
-        let suspended = self.suspended.clone();
-        move |sleeping| {
-            suspended.store(sleeping, Relaxed);
-            match sleeping {
-                true => trigger.fire_and_wait(),
-                false => trigger.fire(),
-            }
-        }
+            suspended,
+        };
+        Worker::new(trigger, this)
     }
 
     /// Takes the device of a halted adapter from its consumers.
@@ -95,9 +111,9 @@ impl Supervisor {
             );
         }
 
-        let netdev = find_interface(&self.adapter);
+        let netdev = P::find_interface(&self.adapter);
         self.registered
-            .take_if(|old| Some(&old.device.driver().port.netdev) != netdev.as_ref());
+            .take_if(|old| Some(&old.netdev) != netdev.as_ref());
         match (&mut self.registered, netdev) {
             (Some(registered), _) => registered.refresh(),
             (None, Some(netdev)) => self.register(netdev),
@@ -106,43 +122,36 @@ impl Supervisor {
     }
 
     fn register(&mut self, netdev: NetDevice) -> Result {
-        let device = Device::new(&self.adapter, netdev.clone())?;
+        let device = Device::<P>::new(&self.adapter, netdev.clone())?;
         let status = device.port.status();
         let identity = Identity {
             parent: self.adapter.function().device(),
             netdev: &netdev,
-            guid: device.port.guid(),
-            description: "rnic virtual iWARP adapter",
+            guid: attributes::guid(&self.adapter),
+            description: P::DESCRIPTION,
             vectors: self.adapter.vectors(),
         };
         let device = Registration::new(self.module, identity, device)?;
-        self.registered = Some(Registered { device, status });
+        self.registered = Some(Registered {
+            device,
+            netdev,
+            status,
+        });
         Ok(())
     }
 }
 
-impl Registered {
+impl<P: Personality> Registered<P> {
     fn refresh(&mut self) -> Result {
         let port = &self.device.driver().port;
         port.synchronize()?;
         let old = core::mem::replace(&mut self.status, port.status());
-        // The core rebuilds its GID table on this event, which disturbs connections being made.
-        if self.status.gid != old.gid {
-            self.device.raise(DeviceEvent::GidChange);
-        }
-        // The core reports a change of the interface's link itself, but no other.
-        if self.status.link_up == old.link_up && self.status.active != old.active {
-            self.device.raise(if self.status.active {
-                DeviceEvent::PortActive
-            } else {
-                DeviceEvent::PortError
-            });
-        }
+        P::announce(old, self.status, |event| self.device.raise(event));
         Ok(())
     }
 }
 
-impl Task for Supervisor {
+impl<P: Personality> Task for Supervisor<P> {
     fn run(&mut self) -> Option<Msecs> {
         let error = self.reconcile().err();
         if let (Some(error), false) = (error, self.failing) {

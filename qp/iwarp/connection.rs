@@ -5,9 +5,9 @@
 //! Events take only a spinlock, so one can overtake the reply to the verb that caused it. While
 //! that verb is in flight the QP is [`State::Requested`], which keeps such events for later.
 
+use super::{Control, Qp};
 use crate::{
-    adapter::{view, Sink},
-    qp::{Control, Qp},
+    adapter::view,
     sys::rdma::{
         iwarp::{Connecting, Established, Incoming, Outgoing, Terms},
         QpEvent,
@@ -20,12 +20,14 @@ use crate::{
         status::Status,
     },
 };
-use core::mem::{replace, take};
+use core::mem::replace;
 use kernel::prelude::*;
 
 /// Leaving a state tells the connection manager whatever it is still owed.
 #[expect(clippy::large_enum_variant, reason = "an event cannot allocate")]
-pub(super) enum State {
+#[derive(Default)]
+pub(crate) enum State {
+    #[default]
     Unconnected,
     /// The verb that connects has not returned yet.
     Requested {
@@ -45,25 +47,6 @@ pub(super) enum Phase {
     Connecting,
     Established,
     Paired,
-}
-
-/// All that events change in a QP.
-pub(in crate::qp) struct Connection {
-    state: State,
-    /// Tells the events of this use of the QP from those of an earlier one.
-    resets: u32,
-    /// The QP has an SRQ, and has not yet reported that it takes no more from it.
-    takes_shared_receives: bool,
-}
-
-impl Connection {
-    pub(in crate::qp) fn new(has_srq: bool) -> Self {
-        Self {
-            state: State::Unconnected,
-            resets: 0,
-            takes_shared_receives: has_srq,
-        }
-    }
 }
 
 /// The terms in a connection event, unless they are malformed.
@@ -114,7 +97,7 @@ fn fault(cause: EventId) -> Option<QpEvent> {
 
 impl Qp {
     pub(super) fn phase(&self) -> Phase {
-        match self.connection.lock().state {
+        match self.progress.lock().connection {
             State::Unconnected => Phase::Unconnected,
             State::Requested { .. } | State::Connecting(_) => Phase::Connecting,
             State::Established(_) => Phase::Established,
@@ -128,7 +111,7 @@ impl Qp {
         control: &mut Control,
         verb: impl FnOnce(&mut Control) -> Result<State>,
     ) -> Result {
-        match &mut self.connection.lock().state {
+        match &mut self.progress.lock().connection {
             state @ State::Unconnected => {
                 *state = State::Requested {
                     results: None,
@@ -141,7 +124,7 @@ impl Qp {
             Ok(next) => (next, Ok(())),
             Err(error) => (State::Unconnected, Err(error)),
         };
-        let state = &mut self.connection.lock().state;
+        let state = &mut self.progress.lock().connection;
         if let State::Requested { results, closed } = replace(state, next) {
             results.inspect(|results| state.answer(results));
             if closed {
@@ -159,20 +142,6 @@ impl Qp {
                 verb(control)
             })
         })
-    }
-
-    /// The adapter has ended the connection, if there was one.
-    pub(in crate::qp) fn close(&self) {
-        self.connection.lock().state.close();
-    }
-
-    /// The adapter has made the QP IDLE, so the events still to come from before are stale.
-    pub(super) fn restart(&self) {
-        let mut connection = self.connection.lock();
-        *connection = Connection {
-            resets: connection.resets.wrapping_add(1),
-            ..Connection::new(self.has_srq)
-        };
     }
 
     pub(crate) fn connect(&self, attempt: Outgoing<'_>) -> Result {
@@ -219,15 +188,22 @@ impl Qp {
             ))
         })
     }
-
-    fn last_receive(&self, connection: &mut Connection) {
-        if take(&mut connection.takes_shared_receives) {
-            self.handle.raise(QpEvent::LastReceive);
-        }
-    }
 }
 
 impl State {
+    pub(super) fn event(&mut self, qp: &Qp, event: &Event, bytes: &[u8]) {
+        match EventId::new(event.header.id) {
+            EventId::ACTIVE_CONNECT_RESULTS => self.answer(&view(bytes)),
+            cause if event.qp_state == QpState::ERROR => {
+                if let Some(fault) = fault(cause) {
+                    qp.handle.raise(fault);
+                }
+                self.close();
+            }
+            _ => {}
+        }
+    }
+
     fn answer(&mut self, results: &ConnectResults) {
         if let Self::Requested { results: early, .. } = self {
             early.get_or_insert(*results);
@@ -252,36 +228,10 @@ impl State {
         Self::Unconnected
     }
 
-    fn close(&mut self) {
+    pub(super) fn close(&mut self) {
         match self {
             Self::Requested { closed, .. } => *closed = true,
             _ => *self = Self::Unconnected,
         }
-    }
-}
-
-impl Sink for Qp {
-    fn event(&self, event: &Event, bytes: &[u8]) {
-        let mut connection = self.connection.lock();
-        if event.header.wqe_count != connection.resets {
-            return;
-        }
-        match EventId::new(event.header.id) {
-            EventId::ACTIVE_CONNECT_RESULTS => connection.state.answer(&view(bytes)),
-            EventId::QP_LAST_WQE_REACHED => self.last_receive(&mut connection),
-            cause if event.qp_state == QpState::ERROR => {
-                if let Some(fault) = fault(cause) {
-                    self.handle.raise(fault);
-                }
-                connection.state.close();
-            }
-            _ => {}
-        }
-    }
-
-    fn lost(&self) {
-        let mut connection = self.connection.lock();
-        connection.state.close();
-        self.last_receive(&mut connection);
     }
 }

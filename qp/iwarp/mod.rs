@@ -8,16 +8,16 @@
 mod connection;
 
 pub(crate) use self::connection::terms;
-pub(super) use self::connection::Connection;
 
 use self::connection::Phase;
-use super::{Control, Qp, ALL_RIGHTS};
+use super::{peer_rights, Protocol, OWN_RIGHTS};
 use crate::{
     sys::rdma::{Access, Attributes, Details, Path, State},
     wr::{
         address::Address,
         cmd::{QpModify, QpPair, QpQuery, QpQueryReply, KEEP},
         codes::{QpFlags, QpState},
+        event::Event,
         limits::MAX_READ_DEPTH,
         Be32,
     },
@@ -25,12 +25,65 @@ use crate::{
 use core::net::Ipv6Addr;
 use kernel::prelude::*;
 
+type Qp = super::Qp<Iwarp>;
+type Control = super::Control<Iwarp>;
+
+/// The rights of a QP until its consumer narrows them.
+const ALL_RIGHTS: QpFlags = OWN_RIGHTS
+    .union(QpFlags::RDMA_WRITE)
+    .union(QpFlags::RDMA_READ_RESPONSE)
+    .union(QpFlags::ATOMIC);
+
+pub(crate) struct Settings {
+    /// The access flags are the consumer's own choice, and not the connection manager's.
+    access_is_chosen: bool,
+    /// What the adapter enforces.
+    rights: QpFlags,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            access_is_chosen: false,
+            rights: ALL_RIGHTS,
+        }
+    }
+}
+
+pub(crate) enum Iwarp {}
+
+impl Protocol for Iwarp {
+    type Settings = Settings;
+    type Connection = connection::State;
+
+    const FIRST_STATE: State = State::Init;
+    const FIRST_RIGHTS: QpFlags = ALL_RIGHTS;
+    const FIRST_READ_DEPTH: u32 = MAX_READ_DEPTH;
+    const RECEIVES_WHEN_IDLE: bool = true;
+
+    fn modify(qp: &Qp, control: &mut Control, change: &Attributes) -> Result {
+        qp.transition(control, change)
+    }
+
+    fn query(qp: &Qp) -> Result<Attributes> {
+        qp.attributes()
+    }
+
+    fn describe(qp: &Qp, details: &mut Details) -> Result {
+        qp.add_details(details)
+    }
+
+    fn event(qp: &Qp, connection: &mut Self::Connection, event: &Event, bytes: &[u8]) {
+        connection.event(qp, event, bytes);
+    }
+
+    fn close(connection: &mut Self::Connection) {
+        connection.close();
+    }
+}
+
 fn rights(access: Access) -> QpFlags {
-    QpFlags::RDMA_READ
-        | QpFlags::MW_BIND
-        | QpFlags::RDMA_WRITE.when(access.has(Access::REMOTE_WRITE))
-        | QpFlags::RDMA_READ_RESPONSE.when(access.has(Access::REMOTE_READ))
-        | QpFlags::ATOMIC.when(access.has(Access::REMOTE_ATOMIC))
+    OWN_RIGHTS | peer_rights(access)
 }
 
 fn address(gid: [u8; 16]) -> Address {
@@ -48,8 +101,10 @@ fn is_managers_access(change: &Attributes) -> bool {
 }
 
 impl Qp {
-    /// The one transition function.
-    pub(super) fn transition(&self, control: &mut Control, change: &Attributes) -> Result {
+    fn transition(&self, control: &mut Control, change: &Attributes) -> Result {
+        if change.qkey.is_some() || change.migration.is_some() {
+            return Err(EOPNOTSUPP);
+        }
         if [change.responder_resources, change.initiator_depth]
             .into_iter()
             .flatten()
@@ -66,7 +121,7 @@ impl Qp {
         match (self.phase(), from, change.state) {
             (_, _, Some(Reset)) => {
                 control.reset();
-                self.restart();
+                self.was_reset(control);
                 return Ok(());
             }
             (_, _, Some(Error)) => self.end(control, QpState::ERROR),
@@ -92,7 +147,7 @@ impl Qp {
         }
         control.attributes = next;
         if change.access.is_some() {
-            control.access_is_chosen = !is_managers_access(change);
+            control.settings.access_is_chosen = !is_managers_access(change);
         }
         Ok(())
     }
@@ -135,12 +190,12 @@ impl Control {
             min_rnr_timer: field(settings.min_rnr_timer),
             ..self.unchanged()
         })?;
-        self.rights = rights.unwrap_or(self.rights);
+        self.settings.rights = rights.unwrap_or(self.settings.rights);
         Ok(())
     }
 
     fn enforce(&mut self, access: Access) -> Result {
-        if rights(access) == self.rights {
+        if rights(access) == self.settings.rights {
             return Ok(());
         }
         self.tune(&Attributes {
@@ -152,7 +207,10 @@ impl Control {
     /// Settles the access flags for a connection that the connection manager makes, so that those
     /// reported are those that hold.
     fn apply_access(&mut self) -> Result {
-        let chosen = self.attributes.access.filter(|_| self.access_is_chosen);
+        let chosen = self
+            .attributes
+            .access
+            .filter(|_| self.settings.access_is_chosen);
         let access = chosen.unwrap_or(Access::REMOTE);
         self.enforce(access)?;
         self.attributes.access = Some(access);
@@ -160,7 +218,8 @@ impl Control {
     }
 
     fn pair(&mut self, attributes: &Attributes) -> Result<connection::State> {
-        let (Path { local, remote }, peer) = attributes.path.zip(attributes.peer).ok_or(EINVAL)?;
+        let (Path { local, remote, .. }, peer) =
+            attributes.path.zip(attributes.peer).ok_or(EINVAL)?;
         self.tune(&Attributes {
             access: Some(attributes.access.unwrap_or_default()),
             ..*attributes
@@ -189,17 +248,10 @@ impl Control {
             flags: ALL_RIGHTS.get().into(),
             ..self.unchanged()
         });
-        let attachments = self.object.memory().attachments.iter().flatten();
-        attachments.for_each(|attachment| attachment.purge());
-        self.attributes = Attributes {
-            state: Some(State::Reset),
-            ..Default::default()
-        };
-        (self.access_is_chosen, self.rights) = (false, ALL_RIGHTS);
+        self.settings = Settings::default();
     }
 }
 
-/// Any user can ask about any QP, through `rdma resource`. So these hold no lock across their verb.
 impl Qp {
     fn ask(&self) -> Result<QpQueryReply> {
         self.adapter.send(&QpQuery {
@@ -209,7 +261,7 @@ impl Qp {
         })
     }
 
-    pub(super) fn attributes(&self) -> Result<Attributes> {
+    fn attributes(&self) -> Result<Attributes> {
         let reply = self.ask();
         // Afterwards, so that a change which the reply shows has been recorded.
         let (mut attributes, phase) =
@@ -240,7 +292,7 @@ impl Qp {
         Ok(attributes)
     }
 
-    pub(super) fn add_details(&self, details: &mut Details) -> Result {
+    fn add_details(&self, details: &mut Details) -> Result {
         let reply = self.ask()?;
         details.text(
             c"adapter-state",

@@ -49,6 +49,12 @@ impl Udata<'_> {
         to_result(unsafe { c::rnic_no_udata_io(raw) })
     }
 
+    /// Checks that the request of a command which needs none is empty, or all zeros.
+    pub(super) fn expect_no_request(&self) -> Result {
+        // SAFETY: The udata is valid.
+        to_result(unsafe { c::rnic_is_udata_in_empty(self.raw.as_ptr()) })
+    }
+
     /// Reads the request. One that is longer must end in zeros.
     pub(crate) fn request<R: FromBytes>(&self) -> Result<R> {
         let mut request = R::new_zeroed();

@@ -60,6 +60,28 @@ pub(crate) enum WcOpcode {
     ReceiveWrite = c::IB_WC_RECV_RDMA_WITH_IMM,
 }
 
+/// Where a datagram came from. Its network header starts the receive's buffer.
+#[derive(Clone, Copy)]
+pub(crate) struct Sender {
+    pub(crate) qp: u32,
+    pub(crate) ipv4: bool,
+    pub(crate) vlan: Option<u16>,
+    pub(crate) sl: u8,
+}
+
+impl Sender {
+    fn write(self, wc: &mut c::ib_wc) {
+        let tagged = self.vlan.map_or(0, |_| c::IB_WC_WITH_VLAN);
+        wc.wc_flags |= (c::IB_WC_GRH | c::IB_WC_WITH_NETWORK_HDR_TYPE | tagged) as c_int;
+        (wc.src_qp, wc.sl) = (self.qp, self.sl);
+        wc.vlan_id = self.vlan.unwrap_or(u16::MAX);
+        wc.network_hdr_type = match self.ipv4 {
+            true => c::RDMA_NETWORK_IPV4,
+            false => c::RDMA_NETWORK_IPV6,
+        } as u8;
+    }
+}
+
 /// A work completion.
 pub(crate) struct Wc<'a> {
     pub(crate) id: WrId,
@@ -70,6 +92,7 @@ pub(crate) struct Wc<'a> {
     pub(crate) opcode: WcOpcode,
     pub(crate) byte_len: u32,
     pub(crate) extra: Extra,
+    pub(crate) sender: Option<Sender>,
 }
 
 /// A consumer's array of work completions, as it is filled.
@@ -100,7 +123,7 @@ impl WcArray<'_> {
             Extra::Immediate(bytes) => (c::IB_WC_WITH_IMM, u32::from_ne_bytes(bytes)),
             Extra::Invalidate(key) => (c::IB_WC_WITH_INVALIDATE, key),
         };
-        self.slots[self.filled].write(c::ib_wc {
+        let written = self.slots[self.filled].write(c::ib_wc {
             __bindgen_anon_1: c::ib_wc__bindgen_ty_1 {
                 wr_id: wc.id.into_raw(),
             },
@@ -114,6 +137,9 @@ impl WcArray<'_> {
             port_num: 1,
             ..Default::default()
         });
+        if let Some(sender) = wc.sender {
+            sender.write(written);
+        }
         self.filled += 1;
     }
 }

@@ -6,7 +6,7 @@ use super::{
     context::{self, Owner},
     cq, memory,
     object::{errno, Object},
-    qp, srq, Driver,
+    qp, srq, Driver, Service,
 };
 use crate::sys::{c, netdev::NetDevice, pci::BoundDevice, raw_device};
 use core::{marker::PhantomData, ptr::NonNull};
@@ -36,6 +36,16 @@ pub(crate) enum DeviceEvent {
     GidChange = c::IB_EVENT_GID_CHANGE,
 }
 
+impl DeviceEvent {
+    /// The event for a port that has become active, or has ceased to be.
+    pub(crate) fn port(active: bool) -> Self {
+        match active {
+            true => Self::PortActive,
+            false => Self::PortError,
+        }
+    }
+}
+
 /// The part of a device that depends on its transport. Only this module's own types implement it.
 ///
 /// # Safety
@@ -43,12 +53,18 @@ pub(crate) enum DeviceEvent {
 /// The operations that [`Self::prepare`] sets must be sound on a device of `T`.
 pub(crate) unsafe trait Transport<T: Driver>: Send + Sync + Sized {
     const NODE_TYPE: u8;
-    /// The port's `core_cap_flags`.
-    const PORT_FLAGS: u32;
+    const PORT: c::ib_port_immutable;
+    const PATH_TYPE: c::rdma_ah_attr_type;
+    /// The kinds of QP that it has.
+    const SERVICES: &'static [Service];
 
     fn new(netdev: &NetDevice) -> Result<Self>;
     /// Completes a device that is about to be registered.
     fn prepare(device: &mut c::ib_device, ops: &mut c::ib_device_ops, netdev: &NetDevice);
+    /// Whether the core's own consumers, which fail unseen, have what they need after registration.
+    fn is_served(&self) -> bool {
+        true
+    }
     /// A QP has been created. A kernel consumer's has no owner.
     fn add_qp(&self, device: *mut c::ib_device, qp: &Arc<T::Qp>, owner: Option<Owner>) -> Result;
     /// A QP that was added is about to be destroyed.
@@ -131,7 +147,7 @@ impl<T: Driver> Registration<T> {
         driver: T,
     ) -> Result<Self> {
         let mut counters = KVec::new();
-        for name in T::COUNTERS {
+        for name in driver.counter_names() {
             let name = name.as_char_ptr();
             counters.push(
                 c::rdma_stat_desc {
@@ -178,7 +194,10 @@ impl<T: Driver> Registration<T> {
         to_result(unsafe { c::ib_device_set_netdev(raw, identity.netdev.as_raw(), PORT) })?;
         // SAFETY: The device is complete, and `drop` unregisters it before its data goes.
         to_result(unsafe { c::ib_register_device(raw, T::NAME.as_char_ptr(), parent) })?;
-        Ok(Self(allocation))
+        let this = Self(allocation);
+        // SAFETY: This registration made the device.
+        let transport = &unsafe { self::data::<T>(raw) }.transport;
+        transport.is_served().then_some(this).ok_or(EIO)
     }
 
     fn operations(module: &'static ThisModule) -> Result<KBox<c::ib_device_ops>> {
@@ -189,7 +208,6 @@ impl<T: Driver> Registration<T> {
         ops.get_dev_fw_str = Some(get_dev_fw_str);
         ops.query_port = Some(query_port::<T>);
         ops.get_port_immutable = Some(get_port_immutable::<T>);
-        ops.query_gid = Some(query_gid::<T>);
         ops.alloc_hw_port_stats = Some(alloc_hw_port_stats::<T>);
         ops.get_hw_stats = Some(get_hw_stats::<T>);
         context::install::<T>(&mut ops);
@@ -260,7 +278,8 @@ unsafe extern "C" fn query_port<T: Driver>(
     let driver = unsafe { driver::<T>(device) };
     // SAFETY: The core passes attributes that it has initialised.
     let attributes = unsafe { &mut *attributes };
-    attributes.gid_tbl_len = 1;
+    attributes.gid_tbl_len = T::Transport::PORT.gid_tbl_len;
+    attributes.pkey_tbl_len = T::Transport::PORT.pkey_tbl_len as u16;
     attributes.port_cap_flags = c::IB_PORT_CM_SUP;
     driver.query_port(attributes);
     0
@@ -271,26 +290,8 @@ unsafe extern "C" fn get_port_immutable<T: Driver>(
     _: u32,
     port: *mut c::ib_port_immutable,
 ) -> c_int {
-    let immutable = c::ib_port_immutable {
-        gid_tbl_len: 1,
-        core_cap_flags: T::Transport::PORT_FLAGS,
-        ..Default::default()
-    };
     // SAFETY: The core passes room for the result.
-    unsafe { port.write(immutable) };
-    0
-}
-
-unsafe extern "C" fn query_gid<T: Driver>(
-    device: *mut c::ib_device,
-    _: u32,
-    _: c_int,
-    gid: *mut c::ib_gid,
-) -> c_int {
-    // SAFETY: The core passes this driver's device.
-    let raw = unsafe { driver::<T>(device) }.gid();
-    // SAFETY: The core passes room for the result.
-    unsafe { gid.write(c::ib_gid { raw }) };
+    unsafe { port.write(T::Transport::PORT) };
     0
 }
 
@@ -311,9 +312,11 @@ unsafe extern "C" fn get_hw_stats<T: Driver>(
     _: u32,
     _: c_int,
 ) -> c_int {
-    let count = T::COUNTERS.len();
     // SAFETY: The core passes this driver's device.
-    let driver = unsafe { driver::<T>(device) };
+    let Data {
+        driver, counters, ..
+    } = unsafe { data::<T>(device) };
+    let count = counters.len();
     // SAFETY: The core passes what `alloc_hw_port_stats` made.
     let values = unsafe { &raw mut (*stats).value }.cast();
     // SAFETY: That has `count` values, and the core has locked it.

@@ -32,6 +32,7 @@
 
 #![allow(clippy::missing_safety_doc)]
 
+mod ah;
 mod context;
 mod cq;
 mod details;
@@ -39,14 +40,17 @@ mod device;
 pub(crate) mod iwarp;
 mod memory;
 mod object;
+mod path;
 mod qp;
 mod qp_attr;
+pub(crate) mod roce;
 mod srq;
 mod umem;
 mod wr;
 
 pub(crate) use self::{
-    context::*, cq::*, details::*, device::*, memory::*, qp::*, qp_attr::*, srq::*, umem::*, wr::*,
+    context::*, cq::*, details::*, device::*, memory::*, path::*, qp::*, qp_attr::*, srq::*,
+    umem::*, wr::*,
 };
 
 use kernel::{prelude::*, sync::Arc};
@@ -55,9 +59,11 @@ use kernel::{prelude::*, sync::Arc};
 pub(crate) mod abi {
     pub(crate) use crate::sys::c::{
         ib_device_attr, ib_port_attr, ib_qp_cap, ib_sge, ib_srq_attr, IBK_LOCAL_DMA_LKEY,
-        IB_ATOMIC_HCA, IB_DEVICE_MEM_MGT_EXTENSIONS, IB_DEVICE_MEM_WINDOW,
-        IB_DEVICE_MEM_WINDOW_TYPE_2B, IB_DEVICE_SRQ_RESIZE, IB_PORT_ACTIVE, IB_PORT_DOWN,
-        IB_PORT_PHYS_STATE_LINK_UP, IB_PORT_PHYS_STATE_POLLING, IB_SPEED_EDR, IB_WIDTH_4X,
+        IB_ATOMIC_HCA, IB_DEVICE_CURR_QP_STATE_MOD, IB_DEVICE_MEM_MGT_EXTENSIONS,
+        IB_DEVICE_MEM_WINDOW, IB_DEVICE_MEM_WINDOW_TYPE_2B, IB_DEVICE_PORT_ACTIVE_EVENT,
+        IB_DEVICE_RC_RNR_NAK_GEN, IB_DEVICE_SRQ_RESIZE, IB_PORT_ACTIVE, IB_PORT_DOWN,
+        IB_PORT_PHYS_STATE_DISABLED, IB_PORT_PHYS_STATE_LINK_UP, IB_PORT_PHYS_STATE_POLLING,
+        IB_SPEED_EDR, IB_WIDTH_4X,
     };
 }
 
@@ -79,16 +85,14 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
     const NAME: &'static CStr;
     /// The version of the driver's part of the user ABI.
     const ABI_VERSION: u32;
-    /// The names of the port's counters.
-    const COUNTERS: &'static [&'static CStr];
 
     /// The device's limits and capabilities, which must not change.
     fn attributes(&self) -> abi::ib_device_attr;
-    /// Completes what the core has gathered from the network interface.
+    /// Fills in the port's attributes. On iWARP the core has taken state and MTU from the interface.
     fn query_port(&self, attributes: &mut abi::ib_port_attr);
-    /// The port's one GID, which must not be zero.
-    fn gid(&self) -> [u8; 16];
-    /// Reads [`Self::COUNTERS`].
+    /// The names of the port's counters.
+    fn counter_names(&self) -> impl Iterator<Item = &'static CStr>;
+    /// Reads the counters, in the order of their names.
     fn counters(&self, values: &mut [u64]) -> Result;
 
     fn create_context(&self, request: &NewContext<'_>) -> Result<Self::Context>;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reliable connected queue pairs.
+//! Queue pairs.
 
 use super::{
     context::Owner,
@@ -15,9 +15,22 @@ use super::{
 use crate::sys::c;
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
+/// The type of a QP.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
+pub(crate) enum Service {
+    Reliable = c::IB_QPT_RC,
+    Unreliable = c::IB_QPT_UC,
+    Datagram = c::IB_QPT_UD,
+    /// QP1, the datagram QP of the core's own management layer.
+    General = c::IB_QPT_GSI,
+}
+
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub(crate) enum QpEvent {
+    Established = c::IB_EVENT_COMM_EST,
+    Drained = c::IB_EVENT_SQ_DRAINED,
     Fatal = c::IB_EVENT_QP_FATAL,
     RequestError = c::IB_EVENT_QP_REQ_ERR,
     AccessError = c::IB_EVENT_QP_ACCESS_ERR,
@@ -54,6 +67,7 @@ impl QpHandle {
 /// A request for a QP. Its CQs and SRQ last until [`QpOps::destroy`] has returned.
 pub(crate) struct NewQp<'a, Cq, Srq> {
     pub(crate) handle: QpHandle,
+    pub(crate) service: Service,
     pub(crate) send_cq: &'a Cq,
     pub(crate) receive_cq: &'a Cq,
     pub(crate) srq: Option<&'a Srq>,
@@ -67,7 +81,7 @@ pub(crate) struct NewQp<'a, Cq, Srq> {
 pub(crate) trait QpOps: Send + Sync {
     type Mr;
 
-    /// Unique on the device, and below 2^24.
+    /// Unique on the device, and below 2^24. It is 1 for [`Service::General`] alone.
     fn number(&self) -> u32;
     /// For any context.
     fn post_send(&self, requests: &mut Sends<'_, Self::Mr>) -> Result;
@@ -86,11 +100,20 @@ pub(crate) trait QpOps: Send + Sync {
 struct QpData<Q> {
     qp: Arc<Q>,
     handle: QpHandle,
+    service: Service,
     capacities: c::ib_qp_cap,
     signalling: c::ib_sig_type,
 }
 
 type Qp<Q> = Object<c::ib_qp, QpData<Q>>;
+
+/// # Safety
+///
+/// `raw` must be a QP of a driver with this type of QP, and last for `'a`.
+pub(super) unsafe fn get<'a, Q: QpOps>(raw: *mut c::ib_qp) -> &'a Q {
+    // SAFETY: The caller promises it.
+    unsafe { &Qp::<Q>::get(raw).qp }
+}
 
 pub(super) fn install<T: Driver>(ops: &mut c::ib_device_ops) {
     ops.size_ib_qp = Qp::<T::Qp>::SIZE;
@@ -99,7 +122,7 @@ pub(super) fn install<T: Driver>(ops: &mut c::ib_device_ops) {
     ops.post_send = Some(post_send::<T::Qp>);
     ops.post_recv = Some(post_recv::<T::Qp>);
     ops.modify_qp = Some(modify_qp::<T::Qp>);
-    ops.query_qp = Some(query_qp::<T::Qp>);
+    ops.query_qp = Some(query_qp::<T>);
     ops.fill_res_qp_entry = Some(fill_res_qp_entry::<T::Qp>);
 }
 
@@ -110,7 +133,11 @@ unsafe extern "C" fn create_qp<T: Driver>(
 ) -> c_int {
     // SAFETY: The core passes attributes that are the driver's for the call.
     let init = unsafe { &mut *init };
-    if init.qp_type != c::IB_QPT_RC || init.create_flags != 0 || !init.rwq_ind_tbl.is_null() {
+    let mut services = T::Transport::SERVICES.iter();
+    let Some(&service) = services.find(|&&service| service as u32 == init.qp_type) else {
+        return EOPNOTSUPP.to_errno();
+    };
+    if init.create_flags != 0 || !init.rwq_ind_tbl.is_null() {
         return EOPNOTSUPP.to_errno();
     }
     if init.send_cq.is_null() || init.recv_cq.is_null() {
@@ -139,6 +166,7 @@ unsafe extern "C" fn create_qp<T: Driver>(
         };
         let request = NewQp {
             handle: handle.clone(),
+            service,
             send_cq,
             receive_cq,
             srq: srq.map(|(_, srq)| srq),
@@ -153,6 +181,7 @@ unsafe extern "C" fn create_qp<T: Driver>(
         Ok(QpData {
             qp,
             handle,
+            service,
             capacities: init.cap,
             signalling: init.sq_sig_type,
         })
@@ -189,9 +218,18 @@ unsafe extern "C" fn post_send<Q: QpOps>(
     bad: *mut *const c::ib_send_wr,
 ) -> c_int {
     // SAFETY: The consumer passes a QP of this driver.
-    let QpData { qp, handle, .. } = unsafe { Qp::<Q>::get(raw) };
+    let QpData {
+        qp,
+        handle,
+        service,
+        ..
+    } = unsafe { Qp::<Q>::get(raw) };
     // SAFETY: These are the operation's arguments.
-    unsafe { Sends::post(handle.send.0, first, bad, |requests| qp.post_send(requests)) }
+    unsafe {
+        Sends::post(handle.send.0, *service, first, bad, |requests| {
+            qp.post_send(requests)
+        })
+    }
 }
 
 unsafe extern "C" fn post_recv<Q: QpOps>(
@@ -203,7 +241,7 @@ unsafe extern "C" fn post_recv<Q: QpOps>(
     let QpData { qp, handle, .. } = unsafe { Qp::<Q>::get(raw) };
     // SAFETY: These are the operation's arguments.
     unsafe {
-        Receives::post(handle.receive.0, first, bad, |requests| {
+        Receives::post(handle.receive.0, (), first, bad, |requests| {
             qp.post_receive(requests)
         })
     }
@@ -221,11 +259,11 @@ pub(super) unsafe extern "C" fn modify_qp<Q: QpOps>(
         // SAFETY: The core passes the attributes in the mask.
         let change = unsafe { Attributes::read(attributes, mask as u32) }?;
         // SAFETY: The core passes a QP of this driver.
-        unsafe { Qp::<Q>::get(raw) }.qp.modify(&change)
+        unsafe { get::<Q>(raw) }.modify(&change)
     })
 }
 
-unsafe extern "C" fn query_qp<Q: QpOps>(
+unsafe extern "C" fn query_qp<T: Driver>(
     raw: *mut c::ib_qp,
     attributes: *mut c::ib_qp_attr,
     _: c_int,
@@ -233,8 +271,11 @@ unsafe extern "C" fn query_qp<Q: QpOps>(
 ) -> c_int {
     errno(|| {
         // SAFETY: The core passes a QP of this driver.
-        let data = unsafe { Qp::<Q>::get(raw) };
-        let current = data.qp.query()?.to_raw(data.capacities);
+        let data = unsafe { Qp::<T::Qp>::get(raw) };
+        let current = data
+            .qp
+            .query()?
+            .to_raw(data.capacities, T::Transport::PATH_TYPE);
         let initial = c::ib_qp_init_attr {
             // SAFETY: The QP is valid, and this field does not change.
             event_handler: unsafe { (*raw).registered_event_handler },
@@ -248,7 +289,7 @@ unsafe extern "C" fn query_qp<Q: QpOps>(
             srq: unsafe { (*raw).srq },
             cap: data.capacities,
             sq_sig_type: data.signalling,
-            qp_type: c::IB_QPT_RC,
+            qp_type: data.service as u32,
             port_num: 1,
             ..Default::default()
         };
@@ -265,7 +306,7 @@ unsafe extern "C" fn fill_res_qp_entry<Q: QpOps>(
     raw: *mut c::ib_qp,
 ) -> c_int {
     // SAFETY: The core holds the QP.
-    let qp = &unsafe { Qp::<Q>::get(raw) }.qp;
+    let qp = unsafe { get::<Q>(raw) };
     // SAFETY: This is the operation's message.
     unsafe { Details::fill(message, |details| qp.describe(details)) }
 }

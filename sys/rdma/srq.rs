@@ -118,7 +118,7 @@ unsafe extern "C" fn post_srq_recv<S: SrqOps>(
     // SAFETY: The consumer passes an SRQ of this driver.
     let (id, srq) = unsafe { get::<S>(raw) };
     // SAFETY: These are the operation's arguments.
-    unsafe { Receives::post(id, first, bad, |requests| srq.post(requests)) }
+    unsafe { Receives::post(id, (), first, bad, |requests| srq.post(requests)) }
 }
 
 unsafe extern "C" fn query_srq<S: SrqOps>(

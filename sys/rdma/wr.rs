@@ -2,7 +2,7 @@
 
 //! Work requests from kernel consumers.
 
-use super::{memory::Mr, object::array, Access};
+use super::{ah, memory::Mr, object::array, Access, Path, Service};
 use crate::sys::c;
 use core::{marker::PhantomData, num::NonZeroU64};
 use kernel::{
@@ -59,6 +59,14 @@ pub(crate) struct Remote {
     pub(crate) key: u32,
 }
 
+/// Where a datagram goes.
+#[derive(Clone, Copy)]
+pub(crate) struct Recipient<'a> {
+    pub(crate) path: &'a Path,
+    pub(crate) qp: u32,
+    pub(crate) qkey: u32,
+}
+
 /// A fast registration of the pages last mapped into `mr`.
 pub(crate) struct FastRegistration<'a, M> {
     pub(crate) mr: &'a M,
@@ -73,6 +81,8 @@ pub(crate) struct FastRegistration<'a, M> {
 /// What a request on the send queue does.
 pub(crate) enum Operation<'a, M> {
     Send(Extra),
+    /// A send of a datagram QP.
+    Datagram(Recipient<'a>, Option<[u8; 4]>),
     Write(Remote, Option<[u8; 4]>),
     Read(Remote),
     /// The key to invalidate is that of the first piece; the request's own field may be stale.
@@ -105,8 +115,8 @@ impl<'a, M> SendWr<'a, M> {
     /// # Safety
     ///
     /// `raw` must be a request that a consumer is posting for `'a`, in the larger structure that its
-    /// opcode implies.
-    unsafe fn new(raw: *const c::ib_send_wr) -> Result<Self> {
+    /// opcode implies on a QP of this `service`.
+    unsafe fn new(raw: *const c::ib_send_wr, service: Service) -> Result<Self> {
         // SAFETY: The caller promises it.
         let wr = unsafe { &*raw };
         // SAFETY: Both members of the union are the same four bytes.
@@ -120,7 +130,14 @@ impl<'a, M> SendWr<'a, M> {
                 key: wr.rkey,
             }
         };
+        let is_datagram = matches!(service, Service::Datagram | Service::General);
+        // Draining posts a write to any QP, so the QP's type alone does not give the structure.
         let operation = match wr.opcode {
+            c::IB_WR_SEND | c::IB_WR_SEND_WITH_IMM if is_datagram => Operation::Datagram(
+                // SAFETY: The opcode and the service imply the structure.
+                unsafe { Self::recipient(raw.cast()) }?,
+                (wr.opcode == c::IB_WR_SEND_WITH_IMM).then_some(immediate),
+            ),
             c::IB_WR_SEND => Operation::Send(Extra::None),
             c::IB_WR_SEND_WITH_IMM => Operation::Send(Extra::Immediate(immediate)),
             c::IB_WR_SEND_WITH_INV => Operation::Send(Extra::Invalidate(key)),
@@ -151,6 +168,23 @@ impl<'a, M> SendWr<'a, M> {
             operation,
             list,
             flags: wr.send_flags,
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must be valid, and its handle null or one of the QP's own device that lasts for `'a`.
+    unsafe fn recipient(raw: *const c::ib_ud_wr) -> Result<Recipient<'a>> {
+        // SAFETY: The caller promises it.
+        let wr = unsafe { &*raw };
+        if wr.ah.is_null() {
+            return Err(EINVAL);
+        }
+        Ok(Recipient {
+            // SAFETY: The caller promises it.
+            path: unsafe { ah::path(wr.ah) },
+            qp: wr.remote_qpn,
+            qkey: wr.remote_qkey,
         })
     }
 
@@ -226,24 +260,28 @@ impl<'a, M> SendWr<'a, M> {
 ///
 /// # Invariants
 ///
-/// `next` is null or starts a list that a consumer is posting, for `'a`.
-pub(crate) struct Chain<'a, R, M = ()> {
+/// `next` is null or starts a list that a consumer is posting, for `'a`. Sends are for a QP whose
+/// type is `service`.
+pub(crate) struct Chain<'a, R, S = (), M = ()> {
     next: *const R,
     queue: QueueId,
+    service: S,
     _call: PhantomData<&'a M>,
 }
 
-pub(crate) type Sends<'a, M> = Chain<'a, c::ib_send_wr, M>;
+pub(crate) type Sends<'a, M> = Chain<'a, c::ib_send_wr, Service, M>;
 pub(crate) type Receives<'a> = Chain<'a, c::ib_recv_wr>;
 
-impl<R, M> Chain<'_, R, M> {
+impl<R, S, M> Chain<'_, R, S, M> {
     /// Runs a posting operation.
     ///
     /// # Safety
     ///
-    /// `first` and `bad` must be its arguments, `queue` their queue, and `M` the driver's type of region.
+    /// `first` and `bad` must be its arguments, `queue` and `service` those of their queue, and
+    /// `M` the driver's type of region.
     pub(super) unsafe fn post(
         queue: QueueId,
+        service: S,
         first: *const R,
         bad: *mut *const R,
         post: impl FnOnce(&mut Self) -> Result,
@@ -251,6 +289,7 @@ impl<R, M> Chain<'_, R, M> {
         let mut chain = Self {
             next: first,
             queue,
+            service,
             _call: PhantomData,
         };
         let Err(error) = post(&mut chain) else {
@@ -280,7 +319,7 @@ impl<M> Sends<'_, M> {
         // SAFETY: The list is valid, by the invariant.
         while let Some(wr) = unsafe { self.next.as_ref() } {
             // SAFETY: As above.
-            let taken = take(&unsafe { SendWr::new(self.next) }?)?;
+            let taken = take(&unsafe { SendWr::new(self.next, self.service) }?)?;
             // SAFETY: Both members of the union are the same eight bytes.
             let id = unsafe { wr.__bindgen_anon_1.wr_id };
             keep(taken, self.advance(id, wr.next));

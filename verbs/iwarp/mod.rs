@@ -1,28 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The device's side of the iWARP connection manager.
+//! The iWARP personality: its port, and the device's side of the connection manager.
 
 mod listener;
+mod port;
+
+pub(super) use self::port::Port;
 
 use self::listener::Listener;
-use super::Device;
+use super::{personality::Personality as _, Device};
 use crate::{
-    qp::Qp,
-    sys::rdma::iwarp::{self, Incoming, ListenId, Outgoing},
+    qp::{Iwarp, Qp},
+    sys::rdma::{
+        iwarp::{self, Incoming, ListenId, Outgoing},
+        Gid,
+    },
     wr::{address::PrivateData, cmd::CrReject},
 };
 use kernel::prelude::*;
 
-impl iwarp::Driver for Device {
+impl iwarp::Driver for Device<Port> {
     type Listener = Listener;
 
-    fn connect(&self, qp: &Qp, attempt: Outgoing<'_>) -> Result {
+    fn gid(&self) -> Gid {
+        self.port.status().gid
+    }
+
+    fn connect(&self, qp: &Qp<Iwarp>, attempt: Outgoing<'_>) -> Result {
         // The address may be so new that the supervisor has not seen it yet.
         self.port.synchronize()?;
         qp.connect(attempt)
     }
 
-    fn accept(&self, qp: &Qp, attempt: Incoming<'_>) -> Result {
+    fn accept(&self, qp: &Qp<Iwarp>, attempt: Incoming<'_>) -> Result {
         qp.accept(attempt)
     }
 

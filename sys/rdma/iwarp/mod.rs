@@ -15,7 +15,7 @@ mod stand_in;
 pub(crate) use self::cm::{Connecting, Established, Incoming, ListenId, Outgoing, Terms};
 
 use self::stand_in::StandIns;
-use super::{context::Owner, Transport};
+use super::{context::Owner, device::driver, Gid, Service, Transport};
 use crate::sys::{c, netdev::NetDevice};
 use kernel::{prelude::*, sync::Arc};
 
@@ -24,6 +24,8 @@ pub(crate) trait Driver: super::Driver<Transport = Iwarp<Self>> {
     /// Holds a [`ListenId`]. It is dropped when the consumer stops listening.
     type Listener: Send;
 
+    /// The port's one GID, which must not be zero.
+    fn gid(&self) -> Gid;
     /// Starts to connect. The result counts only if [`Outgoing::start`] was not called.
     fn connect(&self, qp: &Self::Qp, attempt: Outgoing<'_>) -> Result;
     /// Accepts a request. The result counts only if [`Incoming::establish`] was not called, and
@@ -45,7 +47,14 @@ pub(crate) struct Iwarp<T: super::Driver> {
 // SAFETY: The operations that `prepare` sets are written for a device of `T`.
 unsafe impl<T: Driver> Transport<T> for Iwarp<T> {
     const NODE_TYPE: u8 = c::RDMA_NODE_RNIC as u8;
-    const PORT_FLAGS: u32 = c::RDMA_CORE_PORT_IWARP;
+    const PORT: c::ib_port_immutable = c::ib_port_immutable {
+        pkey_tbl_len: 0,
+        gid_tbl_len: 1,
+        core_cap_flags: c::RDMA_CORE_PORT_IWARP,
+        max_mad_size: 0,
+    };
+    const PATH_TYPE: c::rdma_ah_attr_type = c::RDMA_AH_ATTR_TYPE_UNDEFINED;
+    const SERVICES: &'static [Service] = &[Service::Reliable];
 
     fn new(netdev: &NetDevice) -> Result<Self> {
         Ok(Self {
@@ -57,6 +66,7 @@ unsafe impl<T: Driver> Transport<T> for Iwarp<T> {
     fn prepare(device: &mut c::ib_device, ops: &mut c::ib_device_ops, netdev: &NetDevice) {
         device.iw_driver_flags = c::IW_F_NO_PORT_MAP;
         netdev.copy_name(&mut device.iw_ifname);
+        ops.query_gid = Some(query_gid::<T>);
         cm::install::<T>(ops);
         stand_in::install::<T>(ops);
     }
@@ -68,4 +78,17 @@ unsafe impl<T: Driver> Transport<T> for Iwarp<T> {
     fn remove_qp(&self, qp: &T::Qp) {
         self.stand_ins.remove(qp);
     }
+}
+
+unsafe extern "C" fn query_gid<T: Driver>(
+    device: *mut c::ib_device,
+    _: u32,
+    _: c_int,
+    gid: *mut c::ib_gid,
+) -> c_int {
+    // SAFETY: The core passes this driver's device.
+    let raw = unsafe { driver::<T>(device) }.gid();
+    // SAFETY: The core passes room for the result.
+    unsafe { gid.write(c::ib_gid { raw }) };
+    0
 }

@@ -1,14 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The port: the paired network interface, and the adapter's copy of its addresses and link state.
+//! The iWARP port: the adapter's copy of the interface's addresses and link state.
 
 use crate::{
     adapter::Adapter,
-    sys::{netdev::NetDevice, rdma::abi},
+    qp,
+    sys::{
+        netdev::NetDevice,
+        rdma::{abi, iwarp::Iwarp, DeviceEvent},
+    },
+    verbs::{
+        attributes,
+        personality::{Link, Personality},
+        Device,
+    },
     wr::{
-        cmd::{Prefix, RnicSetConfig},
+        cmd::{Counter, Prefix},
         codes::SetOption,
-        limits::{MAX_ADDRESSES, MAX_MESSAGE},
+        limits::MAX_ADDRESSES,
     },
 };
 use core::net::IpAddr;
@@ -30,21 +39,13 @@ fn first_address(netdev: &NetDevice) -> Option<IpAddr> {
     first
 }
 
-/// The interface to pair with. The connection manager knows just one for the port, so a bridge's
-/// addresses work only if that is the bridge.
-pub(super) fn find_interface(adapter: &Adapter) -> Option<NetDevice> {
-    let netdev = NetDevice::find(&adapter.mac())?;
-    let bridge = netdev.bridge().filter(|_| first_address(&netdev).is_none());
-    Some(bridge.unwrap_or(netdev))
-}
-
 /// What consumers are told about when it changes.
 #[derive(Clone, Copy)]
-pub(super) struct Status {
+pub(in crate::verbs) struct Status {
     /// The interface's link, which the core watches too.
-    pub(super) link_up: bool,
+    link_up: bool,
     /// Both that link and the adapter's are up, and there is an address.
-    pub(super) active: bool,
+    active: bool,
     /// The first address, so that a peer that is given the GID can connect to it.
     pub(super) gid: [u8; 16],
 }
@@ -53,22 +54,16 @@ pub(super) struct Status {
 struct Config {
     adapter: Arc<Adapter>,
     addresses: KVec<(IpAddr, u32)>,
-    link_up: Option<bool>,
+    link: Link,
 }
 
 impl Config {
-    fn set(&self, option: SetOption, address: Option<(IpAddr, u32)>) -> Result {
-        let extension = address.map(|(address, length)| Prefix {
+    fn set(&self, option: SetOption, (address, length): (IpAddr, u32)) -> Result {
+        let prefix = Prefix {
             address: address.into(),
             length: length.into(),
-        });
-        let request = RnicSetConfig {
-            rnic_handle: self.adapter.rnic(),
-            option,
-            extension: extension.unwrap_or_default(),
-            ..Default::default()
         };
-        self.adapter.send(&request).map(drop)
+        self.adapter.configure(option, prefix)
     }
 }
 
@@ -76,40 +71,52 @@ impl Drop for Config {
     fn drop(&mut self) {
         for &address in &self.addresses {
             // This fails only if the adapter has been halted, and has forgotten them.
-            let _ = self.set(SetOption::DEL_ADDR, Some(address));
+            let _ = self.set(SetOption::DEL_ADDR, address);
         }
     }
 }
 
 #[pin_data]
-pub(super) struct Port {
+pub(in crate::verbs) struct Port {
     adapter: Arc<Adapter>,
-    pub(super) netdev: NetDevice,
+    netdev: NetDevice,
     #[pin]
     config: Mutex<Config>,
 }
 
-impl Port {
-    pub(super) fn new(adapter: &Arc<Adapter>, netdev: NetDevice) -> Result<Pin<KBox<Self>>> {
+impl Personality for Port {
+    type Protocol = qp::Iwarp;
+    type Transport = Iwarp<Device<Self>>;
+    type Status = Status;
+
+    const DESCRIPTION: &'static str = "rnic virtual iWARP adapter";
+    const COUNTERS: &'static [(Counter, &'static CStr)] = &[
+        (Counter::TERMINATES_SENT, c"terminates_sent"),
+        (Counter::TERMINATES_RECEIVED, c"terminates_received"),
+        (Counter::CRC_ERRORS, c"crc_errors"),
+        (Counter::RECEIVE_WAITS, c"receive_waits"),
+    ];
+
+    /// The connection manager knows just one interface for the port, so a bridge's addresses work
+    /// only if that is the bridge.
+    fn find_interface(adapter: &Adapter) -> Option<NetDevice> {
+        let netdev = NetDevice::find(&adapter.mac())?;
+        let bridge = netdev.bridge().filter(|_| first_address(&netdev).is_none());
+        Some(bridge.unwrap_or(netdev))
+    }
+
+    fn new(adapter: &Arc<Adapter>, netdev: NetDevice) -> Result<Pin<KBox<Self>>> {
         let config = Config {
             adapter: adapter.clone(),
             addresses: KVec::with_capacity(MAX_ADDRESSES, GFP_KERNEL)?,
-            link_up: None,
+            link: Link::default(),
         };
         let init =
             pin_init!(Self { adapter: adapter.clone(), netdev, config <- new_mutex!(config) });
-        let port = KBox::pin_init(init, GFP_KERNEL)?;
-        port.synchronize()?;
-        Ok(port)
+        KBox::pin_init(init, GFP_KERNEL)
     }
 
-    /// The modified EUI-64 of the MAC address.
-    pub(super) fn guid(&self) -> [u8; 8] {
-        let [a, b, c, d, e, f] = self.adapter.mac();
-        [a ^ 2, b, c, 0xff, 0xfe, d, e, f]
-    }
-
-    pub(super) fn status(&self) -> Status {
+    fn status(&self) -> Status {
         let first = first_address(&self.netdev);
         let link_up = self.netdev.is_working();
         Status {
@@ -119,13 +126,25 @@ impl Port {
                 Some(IpAddr::V4(address)) => address.to_ipv6_mapped().octets(),
                 Some(IpAddr::V6(address)) => address.octets(),
                 None => {
-                    ((0xfe80 << 112) | u128::from(u64::from_be_bytes(self.guid()))).to_be_bytes()
+                    let guid = u64::from_be_bytes(attributes::guid(&self.adapter));
+                    ((0xfe80 << 112) | u128::from(guid)).to_be_bytes()
                 }
             },
         }
     }
 
-    pub(super) fn query(&self, attributes: &mut abi::ib_port_attr) {
+    fn announce(old: Status, new: Status, raise: impl Fn(DeviceEvent)) {
+        // The core rebuilds its GID table on this event, which disturbs connections being made.
+        if new.gid != old.gid {
+            raise(DeviceEvent::GidChange);
+        }
+        // The core reports a change of the interface's link itself, but no other.
+        if new.link_up == old.link_up && new.active != old.active {
+            raise(DeviceEvent::port(new.active));
+        }
+    }
+
+    fn query(&self, attributes: &mut abi::ib_port_attr) {
         // The core looks only for an IPv4 address.
         if self.status().active {
             attributes.state = abi::IB_PORT_ACTIVE;
@@ -134,14 +153,9 @@ impl Port {
             attributes.state = abi::IB_PORT_DOWN;
             attributes.phys_state = abi::IB_PORT_PHYS_STATE_POLLING as u8;
         }
-        attributes.max_msg_sz = MAX_MESSAGE;
-        // There is no wire to have a speed, but programs need one.
-        attributes.active_speed = abi::IB_SPEED_EDR as u16;
-        attributes.active_width = abi::IB_WIDTH_4X as u8;
     }
 
-    /// Tells the adapter what has changed on the interface.
-    pub(super) fn synchronize(&self) -> Result {
+    fn synchronize(&self) -> Result {
         let mut wanted = KVec::<(IpAddr, u32)>::with_capacity(MAX_ADDRESSES, GFP_KERNEL)?;
         let mut config = self.config.lock();
         let mut too_many = false;
@@ -168,28 +182,16 @@ impl Port {
             .position(|known| !wanted.contains(known))
         {
             let address = config.addresses.remove(gone)?;
-            config.set(SetOption::DEL_ADDR, Some(address))?;
+            config.set(SetOption::DEL_ADDR, address)?;
         }
         for address in wanted {
             // One that the adapter refuses fails when it is used, and must not hold up the others.
             if !config.addresses.contains(&address)
-                && config.set(SetOption::ADD_ADDR, Some(address)).is_ok()
+                && config.set(SetOption::ADD_ADDR, address).is_ok()
             {
                 config.addresses.push_within_capacity(address)?;
             }
         }
-        let link_up = self.netdev.is_working();
-        if config.link_up != Some(link_up) {
-            config.set(
-                if link_up {
-                    SetOption::LINK_UP
-                } else {
-                    SetOption::LINK_DOWN
-                },
-                None,
-            )?;
-            config.link_up = Some(link_up);
-        }
-        Ok(())
+        config.link.set(&self.adapter, self.netdev.is_working())
     }
 }
