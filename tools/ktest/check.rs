@@ -182,10 +182,13 @@ impl Qp<'_> {
         self.settle()
     }
 
-    /// The connection ends, and leaves the QP in the error state.
+    /// The connection ends, and leaves the QP in the error state. On RoCE that takes an answer.
     #[track_caller]
     pub(crate) fn ends(&self) -> Check {
         self.id().disconnected()?;
+        if self.is_roce() {
+            self.id().disconnect()?;
+        }
         equal(self.state()?, IB_QPS_ERR)
     }
 }

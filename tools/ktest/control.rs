@@ -18,7 +18,7 @@ const PORT: u16 = 7410;
 pub(crate) struct Ends {
     pub(crate) requester: bool,
     pub(crate) own: IpAddr,
-    peer: IpAddr,
+    pub(crate) peer: IpAddr,
     /// The responder has one.
     listener: Option<Id>,
 }
@@ -45,7 +45,7 @@ impl Ends {
         if self.local() {
             "local"
         } else {
-            "tcp"
+            "wire"
         }
     }
 

@@ -2,12 +2,20 @@
 
 /* The inline functions and macros that Rust cannot call. This is also bindgen's input. */
 
+#include <rdma/ib_cache.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_cm.h>
 
-struct rdma_cm_id *ktest_create_id(rdma_cm_event_handler handler, void *context)
+struct rdma_cm_id *ktest_create_id(rdma_cm_event_handler handler, void *context,
+				   enum ib_qp_type type)
 {
-	return rdma_create_id(&init_net, handler, context, RDMA_PS_TCP, IB_QPT_RC);
+	return rdma_create_id(&init_net, handler, context,
+			      type == IB_QPT_UD ? RDMA_PS_UDP : RDMA_PS_TCP, type);
+}
+
+int ktest_destroy_ah(struct ib_ah *ah)
+{
+	return rdma_destroy_ah_user(ah, 0, NULL);
 }
 
 int ktest_post_send(struct ib_qp *qp, const struct ib_send_wr *wr, const struct ib_send_wr **bad)

@@ -73,10 +73,10 @@ fn command((): &(), input: &mut UserSliceReader) -> Result {
     };
     let (own, peer) = (address()?, address()?);
     let prefix = words.next().unwrap_or("");
-    if tests::starting_with(prefix).next().is_none() {
+    let device = rdma::Device::at(own)?;
+    if tests::starting_with(&device, prefix).next().is_none() {
         return Err(ENOENT);
     }
-    let device = rdma::Device::at(own)?;
     run(&device, &Ends::new(requester, own, peer)?, prefix)
 }
 
@@ -86,7 +86,7 @@ fn run(device: &rdma::Device, ends: &Ends, prefix: &str) -> Result {
     let control = Control::connect(ends, &mailbox)?;
     let t = Test::new(ends, &control, &memory)?;
     let mut outcome = Ok(());
-    for (name, body) in tests::starting_with(prefix) {
+    for (name, body) in tests::starting_with(device, prefix) {
         let agreed = control.finish(t.clear().and_then(|()| body(&t)).is_ok());
         let passed = agreed == Ok(true);
         if ends.requester {

@@ -71,6 +71,14 @@ impl<'a> Test<'a> {
         self.ends.own
     }
 
+    pub(crate) fn peer(&self) -> IpAddr {
+        self.ends.peer
+    }
+
+    pub(crate) fn is_roce(&self) -> bool {
+        self.device().is_roce()
+    }
+
     pub(crate) fn is_requester(&self) -> bool {
         self.ends.requester
     }
@@ -103,7 +111,27 @@ impl<'a> Test<'a> {
 
     /// A QP that has no peer.
     pub(crate) fn lone_qp<'q>(&'q self, shape: &Shape<'q>) -> Result<Qp<'q>> {
-        Qp::new(Id::bind((self.address(), 0).into())?, self.memory, shape)
+        self.lone_qp_of(IB_QPT_RC, shape)
+    }
+
+    /// The same, of any `ib_qp_type`. A UD QP is in RTS, and another in INIT.
+    pub(crate) fn lone_qp_of<'q>(&'q self, qp_type: u32, shape: &Shape<'q>) -> Result<Qp<'q>> {
+        Qp::new(
+            Id::bind_for(qp_type, (self.address(), 0).into())?,
+            self.memory,
+            shape,
+        )
+    }
+
+    /// Trades QP numbers.
+    #[track_caller]
+    pub(crate) fn introduce(&self, qp: &Qp<'_>) -> Check<u32> {
+        Ok(self
+            .exchange(Remote {
+                address: 0,
+                key: qp.number(),
+            })?
+            .key)
     }
 
     /// The identifier for the next connection. The responder waits for the request.
@@ -169,7 +197,7 @@ impl<'a> Test<'a> {
     #[track_caller]
     pub(crate) fn rejected_by_peer(&self, wc: Wc, success: Wc, status: u32) -> Check {
         let one_way = matches!(success.opcode, IB_WC_SEND | IB_WC_RDMA_WRITE);
-        if !self.ends.local() && one_way && wc.status == IB_WC_SUCCESS {
+        if !self.ends.local() && !self.is_roce() && one_way && wc.status == IB_WC_SUCCESS {
             return wc.is(success);
         }
         wc.is(Wc {
@@ -177,6 +205,18 @@ impl<'a> Test<'a> {
             byte_len: 0,
             ..success
         })
+    }
+
+    /// A QP has failed, `here` or at the other end or both, and both end up in the error state.
+    ///
+    /// iWARP ends the connection. On RoCE the peer is told nothing, so it has to follow by itself.
+    #[track_caller]
+    pub(crate) fn has_failed(&self, qp: &Qp<'_>, here: bool) -> Check {
+        if !self.is_roce() {
+            return qp.ends();
+        }
+        equal(qp.state()?, if here { IB_QPS_ERR } else { IB_QPS_RTS })?;
+        Ok(qp.move_to(IB_QPS_ERR)?)
     }
 
     /// Through `at`, the requester writes to `offset` in the responder's memory.
@@ -221,7 +261,7 @@ impl<'a> Test<'a> {
         } else {
             qp.events().wait(&[IB_EVENT_QP_ACCESS_ERR])?;
         }
-        qp.ends()?;
+        self.has_failed(qp, true)?;
         if !source {
             self.is_blank(0, MEMORY)?;
         }

@@ -104,16 +104,21 @@ fn with_sockaddr<T>(address: SocketAddr, f: impl FnOnce(*mut bindings::sockaddr)
 pub(crate) struct Id(*mut c::rdma_cm_id);
 
 impl Id {
-    fn new() -> Result<Self> {
+    fn new(qp_type: u32) -> Result<Self> {
         let inbox = Inbox::allocate()?;
         // SAFETY: The context is what `handler` expects.
-        let id = from_err_ptr(unsafe { c::ktest_create_id(Some(handler), inbox) });
+        let id = from_err_ptr(unsafe { c::ktest_create_id(Some(handler), inbox, qp_type) });
         // SAFETY: No identifier has the inbox.
         id.map(Self).inspect_err(|_| unsafe { Inbox::free(inbox) })
     }
 
     pub(crate) fn bind(address: SocketAddr) -> Result<Self> {
-        let id = Self::new()?;
+        Self::bind_for(c::IB_QPT_RC, address)
+    }
+
+    /// An identifier whose QP will have this `ib_qp_type`.
+    pub(crate) fn bind_for(qp_type: u32, address: SocketAddr) -> Result<Self> {
+        let id = Self::new(qp_type)?;
         // SAFETY: Both arguments are valid.
         to_result(with_sockaddr(address, |at| unsafe {
             c::rdma_bind_addr(id.0, at)
@@ -130,7 +135,7 @@ impl Id {
 
     /// An identifier that is ready to connect to `peer`.
     pub(crate) fn resolve(peer: SocketAddr) -> Result<Self> {
-        let id = Self::new()?;
+        let id = Self::new(c::IB_QPT_RC)?;
         // SAFETY: The identifier and the destination are valid, and the source is optional.
         to_result(with_sockaddr(peer, |to| unsafe {
             c::rdma_resolve_addr(id.0, ptr::null_mut(), to, RESOLVE_MS)
@@ -170,6 +175,8 @@ impl Id {
         let mut param = c::rdma_conn_param {
             responder_resources: read_depth,
             initiator_depth: read_depth,
+            retry_count: 7,
+            rnr_retry_count: 7,
             ..Default::default()
         };
         if active {

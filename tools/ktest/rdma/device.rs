@@ -38,6 +38,11 @@ impl Device {
         u64::from_be(unsafe { (*self.raw()).node_guid })
     }
 
+    pub(crate) fn is_roce(&self) -> bool {
+        // SAFETY: The device is valid.
+        u32::from(unsafe { (*self.raw()).node_type }) == c::RDMA_NODE_IB_CA
+    }
+
     pub(crate) fn vectors(&self) -> u32 {
         // SAFETY: The device is valid.
         unsafe { (*self.raw()).num_comp_vectors as u32 }

@@ -5,6 +5,7 @@
 //! Work requests name memory only by offsets into their [`Domain`]'s buffer, which outlives every
 //! queue. Nothing here is `Sync`: each end of a test is one task.
 
+mod ah;
 mod cm;
 mod cq;
 mod device;
@@ -15,6 +16,7 @@ mod srq;
 mod work;
 
 pub(crate) use self::{
+    ah::{Ah, Route},
     cm::Id,
     cq::{Cq, Wc},
     device::{online_cpus, Device},

@@ -6,10 +6,10 @@ use super::{
     c,
     events::Events,
     work::{post_receives, post_sends},
-    Cq, Domain, Id, Piece, Refusal, Srq, Work,
+    Cq, Domain, Id, Piece, Refusal, Route, Srq, Work,
 };
 use core::ptr;
-use kernel::{error::to_result, prelude::*, sync::Arc};
+use kernel::{error::to_result, prelude::*, sync::Arc, types::ScopeGuard};
 
 /// What to create a QP with, and to connect it with.
 pub(crate) struct Shape<'a> {
@@ -80,7 +80,8 @@ impl<'a> Qp<'a> {
                 max_rdma_ctxs: 0,
             },
             sq_sig_type: c::IB_SIGNAL_REQ_WR,
-            qp_type: c::IB_QPT_RC,
+            // SAFETY: The identifier is valid.
+            qp_type: unsafe { (*id.raw()).qp_type },
             ..Default::default()
         };
         // SAFETY: All that the QP is made of outlives it, and the identifier has no other.
@@ -100,6 +101,10 @@ impl<'a> Qp<'a> {
 
     pub(crate) fn id(&self) -> &Id {
         &self.id
+    }
+
+    pub(crate) fn is_roce(&self) -> bool {
+        self.domain.device().is_roce()
     }
 
     pub(crate) fn send_cq(&self) -> &Cq<'a> {
@@ -148,12 +153,45 @@ impl<'a> Qp<'a> {
     }
 
     pub(crate) fn move_to(&self, qp_state: u32) -> Result {
+        self.modify(qp_state, 0, |_| {})
+    }
+
+    /// Moves the QP, with the attributes in `mask` as `set` leaves them.
+    pub(crate) fn modify(
+        &self,
+        qp_state: u32,
+        mask: u32,
+        set: impl FnOnce(&mut c::ib_qp_attr),
+    ) -> Result {
         let mut attr = c::ib_qp_attr {
             qp_state,
+            port_num: 1,
             ..Default::default()
         };
+        set(&mut attr);
+        attr.ah_attr.grh.sgid_attr = ptr::null();
+        attr.alt_ah_attr.grh.sgid_attr = ptr::null();
+        // SAFETY: The arguments are valid, and hold no pointer.
+        to_result(unsafe { c::ib_modify_qp(self.raw, &mut attr, (c::IB_QP_STATE | mask) as c_int) })
+    }
+
+    /// Takes a UC QP from INIT to RTR.
+    pub(crate) fn name_peer(&self, route: Route, peer: u32) -> Result {
+        let mask = c::IB_QP_AV | c::IB_QP_PATH_MTU | c::IB_QP_DEST_QPN | c::IB_QP_RQ_PSN;
+        self.modify(c::IB_QPS_RTR, mask, |attr| {
+            (attr.ah_attr, attr.path_mtu, attr.dest_qp_num) = (route.to_raw(), c::IB_MTU_1024, peer)
+        })
+    }
+
+    /// Attaches the QP to a multicast group, for as long as the result lives.
+    pub(crate) fn attach(&self, raw: [u8; 16]) -> Result<impl Sized + '_> {
+        let qp = self.raw;
         // SAFETY: The arguments are valid.
-        to_result(unsafe { c::ib_modify_qp(self.raw, &mut attr, c::IB_QP_STATE as c_int) })
+        to_result(unsafe { c::ib_attach_mcast(qp, &mut c::ib_gid { raw }, 0) })?;
+        Ok(ScopeGuard::new(move || {
+            // SAFETY: The guard borrows the QP, which is attached.
+            unsafe { c::ib_detach_mcast(qp, &mut c::ib_gid { raw }, 0) };
+        }))
     }
 
     /// `ib_drain_qp`, which needs managed CQs, and waits without a timeout.

@@ -2,7 +2,7 @@
 
 //! Work requests, and their translation into the chains that the verbs take.
 
-use super::{c, Cq, Domain, Region};
+use super::{c, Ah, Cq, Domain, Region};
 use core::ptr;
 use kernel::{error::to_result, prelude::*};
 
@@ -80,12 +80,13 @@ pub(crate) struct Work<'a> {
     op: Op<'a>,
     pieces: &'a [Piece],
     flags: c_int,
+    /// A datagram's address handle, QP and Q_Key.
+    recipient: Option<(&'a Ah<'a>, u32, u32)>,
 }
 
 /// Room for any kind of request.
 #[repr(C)]
 union AnyWr {
-    wr: c::ib_send_wr,
     rdma: c::ib_rdma_wr,
     atomic: c::ib_atomic_wr,
     reg: c::ib_reg_wr,
@@ -100,12 +101,21 @@ impl<'a> Work<'a> {
             op,
             pieces,
             flags: c::IB_SEND_SIGNALED,
+            recipient: None,
         }
     }
 
     pub(crate) fn unsignalled(self) -> Self {
         Self {
             flags: self.flags & !c::IB_SEND_SIGNALED,
+            ..self
+        }
+    }
+
+    /// Makes a send a datagram.
+    pub(crate) fn to(self, ah: &'a Ah<'a>, qp: u32, qkey: u32) -> Self {
+        Self {
+            recipient: Some((ah, qp, qkey)),
             ..self
         }
     }
@@ -169,13 +179,16 @@ impl<'a> Work<'a> {
                     },
                 }
             }
-            Op::Segment => AnyWr {
-                ud: c::ib_ud_wr {
+            _ => {
+                let mut ud = c::ib_ud_wr {
                     wr,
                     ..Default::default()
-                },
-            },
-            _ => AnyWr { wr },
+                };
+                if let Some((ah, qp, qkey)) = self.recipient {
+                    (ud.ah, ud.remote_qpn, ud.remote_qkey) = (ah.raw(), qp, qkey);
+                }
+                AnyWr { ud }
+            }
         }
     }
 }

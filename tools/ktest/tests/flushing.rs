@@ -51,7 +51,7 @@ fn every_opcode_flushes_after_the_error(t: &Test<'_>) -> Check {
     let qp = t.connect()?;
     let (region, peer) = t.expose(&qp, ALL_RIGHTS)?;
     t.requester(|| Ok(qp.move_to(IB_QPS_ERR)?))?;
-    qp.ends()?;
+    t.has_failed(&qp, t.is_requester())?;
     linger();
     let word = [piece(0, 8).under(region.key())];
     let requests = [
@@ -98,7 +98,12 @@ fn disconnect_flushes_though_the_peer_is_stalled(t: &Test<'_>) -> Check {
         qp.id().disconnect()?;
         (0..64).try_for_each(|id| qp.recv_cq().yields(qp.flushed(id, IB_WC_RECV)))?;
         qp.recv_cq().stays_empty()?;
-        qp.ends()
+        // On RoCE the news comes with the answer of the peer's consumer.
+        if t.is_roce() {
+            Ok(())
+        } else {
+            qp.ends()
+        }
     })
 }
 
@@ -181,11 +186,19 @@ fn drains(qp: &Qp<'_>) -> Check {
 
 fn drain_before_connecting(t: &Test<'_>) -> Check {
     in_every_context(t, |shape| {
-        for state in [IB_QPS_INIT, IB_QPS_RTR, IB_QPS_ERR] {
+        for state in [IB_QPS_INIT, IB_QPS_ERR] {
             let qp = t.lone_qp(shape)?;
             qp.move_to(state)?;
             drains(&qp)?;
         }
+        // RoCE has no RTR without a peer, and no way from RESET to ERR. It has other types.
+        if t.is_roce() {
+            drains(&t.lone_qp_of(IB_QPT_UC, shape)?)?;
+            return drains(&t.lone_qp_of(IB_QPT_UD, shape)?);
+        }
+        let qp = t.lone_qp(shape)?;
+        qp.move_to(IB_QPS_RTR)?;
+        drains(&qp)?;
         // In RESET nothing can be posted.
         let qp = t.lone_qp(shape)?;
         qp.move_to(IB_QPS_RESET)?;
@@ -204,6 +217,9 @@ fn drain_while_connecting(t: &Test<'_>) -> Check {
         t.meet()?;
         t.requester(|| {
             drains(&qp)?;
+            if t.is_roce() {
+                return Ok(());
+            }
             // The attempt must end in an event, or destroying the identifier would hang.
             match qp.id().established() {
                 Err(ECONNREFUSED | ECONNABORTED) => Ok(()),
@@ -224,7 +240,7 @@ fn drain_while_connected(t: &Test<'_>) -> Check {
             at_least(qp.send_cq().flushes(), 3)?;
             drains(&qp)
         })?;
-        qp.ends()
+        t.has_failed(&qp, t.is_requester())
     })
 }
 

@@ -87,7 +87,7 @@ fn invalidated_key_fails_locally(t: &Test<'_>) -> Check {
         ))?;
         wc.is(qp.failed(2, IB_WC_RDMA_WRITE, IB_WC_LOC_PROT_ERR))
     })?;
-    qp.ends()?;
+    t.has_failed(&qp, t.is_requester())?;
     t.responder(|| t.is_blank(0, 8))
 }
 

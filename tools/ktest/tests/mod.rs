@@ -13,6 +13,7 @@ macro_rules! tests {
 
 #[cfg(CONFIG_FAILSLAB)]
 mod allocation;
+mod datagrams;
 mod flushing;
 mod keys;
 mod lengths;
@@ -21,6 +22,7 @@ mod notification;
 mod posting;
 mod regions;
 mod srq;
+mod states;
 
 /// What every file of tests uses.
 mod prelude {
@@ -50,8 +52,15 @@ const ALL: &[&[Case]] = &[
     allocation::TESTS,
 ];
 
-pub(crate) fn starting_with(prefix: &str) -> impl Iterator<Item = &'static Case> + '_ {
-    ALL.iter()
+const ROCE: &[&[Case]] = &[datagrams::TESTS, states::TESTS];
+
+/// Those of the tests for `device` whose names start with `prefix`.
+pub(crate) fn starting_with<'a>(
+    device: &crate::rdma::Device,
+    prefix: &'a str,
+) -> impl Iterator<Item = &'static Case> + 'a {
+    let more = if device.is_roce() { ROCE } else { &[] };
+    Iterator::chain(ALL.iter(), more)
         .copied()
         .flatten()
         .filter(move |(name, _)| name.starts_with(prefix))

@@ -202,7 +202,7 @@ fn read_depth_zero_allows_only_sends(t: &Test<'_>) -> Check {
         let wc = qp.attempt(Work::new(3, Op::Read(peer), &[piece(0, 8)]))?;
         wc.is(qp.failed(3, IB_WC_RDMA_READ, IB_WC_LOC_QP_OP_ERR))
     })?;
-    qp.ends()
+    t.has_failed(&qp, t.is_requester())
 }
 
 fn message_longer_than_its_receive_fails(t: &Test<'_>) -> Check {
@@ -218,5 +218,5 @@ fn message_longer_than_its_receive_fails(t: &Test<'_>) -> Check {
             .yields(qp.failed(2, IB_WC_RECV, IB_WC_LOC_LEN_ERR))?;
         t.is_blank(16, 100)
     })?;
-    qp.ends()
+    t.has_failed(&qp, true)
 }

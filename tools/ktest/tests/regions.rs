@@ -150,7 +150,7 @@ fn registering_a_valid_key_changes_nothing(t: &Test<'_>) -> Check {
         let wc = qp.attempt(Work::new(1, Op::Register(&region, ALL_RIGHTS), &[]))?;
         wc.is(qp.failed(1, IB_WC_REG_MR, IB_WC_MW_BIND_ERR))
     })?;
-    qp.ends()?;
+    t.has_failed(&qp, !t.is_requester())?;
     let new = t.exchange(region.remote())?;
     t.reaches(&other, old, page(1))?;
     t.denies(&other, Op::Write(new))

@@ -57,6 +57,7 @@ fn failed_qp_reaches_its_last_receive(t: &Test<'_>) -> Check {
     let (failing, other) = (connect(t, &srq)?, connect(t, &srq)?);
     srq.receive(&empty_receives(0..2)?)?;
     t.requester(|| Ok(failing.move_to(IB_QPS_ERR)?))?;
+    t.has_failed(&failing, t.is_requester())?;
     failing.events().wait(&[IB_EVENT_QP_LAST_WQE_REACHED])?;
     srq.cq().stays_empty()?;
     equal(failing.events().count(IB_EVENT_QP_LAST_WQE_REACHED), 1)?;
