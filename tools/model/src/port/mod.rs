@@ -2,7 +2,27 @@
 
 //! The Ethernet port, which a RoCE adapter shares with the guest's network interface.
 
+mod host;
+mod offload;
+mod queue;
+mod stream;
+mod tap;
+mod udp;
+mod warnings;
+
+pub use host::{HostPort, Link, Socket};
+pub use stream::Acceptor;
+pub use tap::Tap;
+pub use warnings::Warnings;
+
 use std::os::fd::BorrowedFd;
+
+/// The longest frame that the host's port passes. It is QEMU's limit, and above any MTU.
+pub const MAX_FRAME: usize = 68 << 10;
+/// What QPs may send at once, and what one poll reads from one side.
+const BURST: usize = 256 << 10;
+/// The size of the queue towards the link, and of that towards the guest.
+const QUEUE: usize = 5 * BURST;
 
 /// Is shown a frame from the link, and says whether the adapter keeps it from the guest.
 pub type Claim<'a> = &'a mut dyn FnMut(&[u8]) -> bool;
