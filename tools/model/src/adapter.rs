@@ -12,10 +12,7 @@ use crate::{
     schedule::{Timer, Turn},
     service::{FlashFile, Service},
     timing::{Backoff, WATCH},
-    transport::{
-        iwarp::{network::Network, Iwarp},
-        Transport as _,
-    },
+    transport::Personality,
     Config, QpId, Result,
 };
 use rnic_wr::{
@@ -75,12 +72,12 @@ fn checked<T>(outcome: Result<T>) -> Option<T> {
 }
 
 impl Adapter {
-    pub fn new(config: &Config, network: Box<dyn Network>) -> io::Result<Self> {
+    pub fn new(config: &Config, personality: Personality) -> io::Result<Self> {
         let flash = config.flash.as_deref().map(FlashFile::open).transpose();
         Ok(Self {
             rnic: Rnic {
                 core: Core::default(),
-                iwarp: Iwarp::new(config, network),
+                personality,
                 service: Service::new(flash.map_err(io::Error::other)?),
                 interface_version: config.interface_version,
                 stage: Stage::Started,
@@ -95,7 +92,7 @@ impl Adapter {
     /// Drops every object and connection, without touching guest memory.
     pub fn reset(&mut self) {
         self.rnic.core.reset();
-        self.rnic.iwarp.reset();
+        self.rnic.personality.reset();
         self.rnic.service.reset();
         (self.rnic.stage, self.rings) = (Stage::Started, None);
     }
@@ -142,7 +139,7 @@ impl Adapter {
         busy |= replied | self.give_turns();
         // The network costs a system call, for which local completions need not wait.
         checked(self.rnic.core.publish_completions());
-        busy |= self.act(|core, iwarp| iwarp.tcp.poll(core)) != Some(false);
+        busy |= self.act(|core, own| own.poll(core)) != Some(false);
 
         // In this order, so that what a reply or an event speaks of can be seen already.
         let core = &mut self.rnic.core;
@@ -162,20 +159,24 @@ impl Adapter {
 
     /// Does something to the transports, and then what follows from it.
     #[inline]
-    fn act<T>(&mut self, action: impl FnOnce(&mut Core, &mut Iwarp) -> Result<T>) -> Option<T> {
-        let Rnic { core, iwarp, .. } = &mut self.rnic;
-        let outcome = checked(action(core, iwarp));
-        while checked(iwarp.settle(core)).is_none() {}
+    fn act<T>(
+        &mut self,
+        action: impl FnOnce(&mut Core, &mut Personality) -> Result<T>,
+    ) -> Option<T> {
+        let (core, personality) = (&mut self.rnic.core, &mut self.rnic.personality);
+        let outcome = checked(action(core, personality));
+        while checked(personality.settle(core)).is_none() {}
         outcome
     }
 
     fn expire_timers(&mut self, now: Instant) {
-        (self.rnic.core.schedule.now, self.rnic.iwarp.tcp.now) = (now, now);
+        self.rnic.core.schedule.now = now;
+        self.rnic.personality.set_time(now);
         while let Some(timer) = self.rnic.core.schedule.next_expired() {
-            self.act(|core, iwarp| match timer {
+            self.act(|core, personality| match timer {
                 Timer::Qp(id) => core.qp(id).map(|mut qp| qp.wake()),
                 Timer::Moderation(cq) => core.queues.cqs.notify(cq),
-                _ => iwarp.expire(core, timer),
+                _ => personality.expire(core, timer),
             });
         }
     }
@@ -184,9 +185,9 @@ impl Adapter {
     fn give_turns(&mut self) -> bool {
         let mut moved = None;
         for _ in 0..self.rnic.core.schedule.awake().min(STEP_TURNS) {
-            let turn = self.act(|core, iwarp| {
+            let turn = self.act(|core, personality| {
                 let id = core.schedule.next_turn().ok_or(Status::INVALID_QP)?;
-                let turn = iwarp.kick(core, id)?;
+                let turn = personality.kick(core, id)?;
                 core.qp(id)?.end_turn(turn);
                 Ok(turn)
             });
@@ -320,10 +321,6 @@ impl Adapter {
         std::mem::take(&mut self.interrupts)
     }
 
-    pub fn has_peers(&self) -> bool {
-        self.rnic.iwarp.tcp.connections() > 0
-    }
-
     /// Takes the adapter's own link down, as an injected fault, or brings it back.
     pub fn set_own_link(&mut self, up: bool) {
         if std::mem::replace(&mut self.rnic.core.faults.link_down, !up) == up {
@@ -333,6 +330,6 @@ impl Adapter {
 
     /// Injects a reset of a QP's connection, and says whether there was one.
     pub fn reset_connection(&mut self, id: QpId) -> bool {
-        self.act(|core, iwarp| Ok(iwarp.reset_connection(core, id).is_ok())) == Some(true)
+        self.act(|core, own| Ok(own.reset_connection(core, id).is_ok())) == Some(true)
     }
 }

@@ -34,7 +34,7 @@ pub enum Timer {
     Moderation(u32),
     /// This connection request expires.
     Request(u32),
-    /// Peers that did not answer are tried again.
+    /// Peers that did not answer, or a port that had no room, are tried again.
     Retry,
 }
 

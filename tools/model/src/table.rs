@@ -16,6 +16,8 @@ use std::{
 /// What has a place in a [`Table`].
 pub trait Object {
     const HANDLES: Range<u32>;
+    /// So many of the lowest are given only to those who ask for them.
+    const RESERVED: usize = 0;
     /// The status for a handle that names none.
     const INVALID: Status;
 
@@ -25,15 +27,31 @@ pub trait Object {
 }
 
 /// Objects with small handles. A freed one is used again at once, the oldest first.
-#[derive(SmartDefault)]
 pub struct Table<T> {
     slots: Vec<Option<T>>,
     free: VecDeque<u32>,
 }
 
+impl<T: Object> Default for Table<T> {
+    fn default() -> Self {
+        Self {
+            slots: (0..T::RESERVED).map(|_| None).collect(),
+            free: VecDeque::new(),
+        }
+    }
+}
+
 impl<T: Object> Table<T> {
     pub fn len(&self) -> usize {
-        self.slots.len() - self.free.len()
+        let unused = self.slots[..T::RESERVED].iter().filter(|own| own.is_none());
+        self.slots.len() - self.free.len() - unused.count()
+    }
+
+    /// As [`insert`](Self::insert), with a reserved handle.
+    pub fn insert_at(&mut self, handle: u32, make: impl FnOnce(u32) -> T) -> Result<u32> {
+        let slot = self.slots[..T::RESERVED].get_mut(Self::slot(handle));
+        *slot.filter(|own| own.is_none()).ok_or(Status::IN_USE)? = Some(make(handle));
+        Ok(handle)
     }
 
     /// Adds what `make` makes of its handle, and returns that handle.
@@ -63,7 +81,9 @@ impl<T: Object> Table<T> {
         if self.get(handle)?.users() > 0 {
             return Err(Status::IN_USE);
         }
-        self.free.push_back(handle);
+        if Self::slot(handle) >= T::RESERVED {
+            self.free.push_back(handle);
+        }
         self.slots[Self::slot(handle)].take().ok_or(T::INVALID)
     }
 
@@ -139,6 +159,10 @@ impl<T: Default> PerQp<T> {
 
     pub fn iter(&self) -> impl Iterator<Item = (QpId, &T)> {
         (0..).zip(&self.0)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (QpId, &mut T)> {
+        (0..).zip(&mut self.0)
     }
 }
 

@@ -14,11 +14,13 @@ pub const RECEIVE_WAIT: Duration = Duration::from_secs(10);
 pub const CLOSE: Duration = Duration::from_secs(5);
 /// A connection request expires after this long without a decision.
 pub const REQUEST: Duration = Duration::from_secs(30);
-/// The least that a paired QP waits for its peer. InfiniBand's usual values are too short for
-/// emulated machines.
+/// The least that a paired or RoCE QP waits for its peer, over all its tries. InfiniBand's usual
+/// values are too short for emulated machines.
 pub const RETRY_FLOOR: Duration = Duration::from_secs(3);
 /// The least that a paired QP waits for its peer to post a receive, if it retries at all.
 pub const RNR_FLOOR: Duration = Duration::from_millis(250);
+/// When the Ethernet port has had no room for this long, what QPs send counts as lost.
+pub const LINK_STUCK: Duration = Duration::from_secs(1);
 /// The first and the longest pause before another look at a full ring.
 pub const FULL_RING: (Duration, Duration) = (Duration::from_micros(200), Duration::from_millis(50));
 

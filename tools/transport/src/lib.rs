@@ -7,6 +7,19 @@
 
 #![forbid(unsafe_code)]
 
+use std::time::Duration;
+
+/// The time that the 5-bit code of an RNR timer stands for.
+pub fn rnr_delay(code: u8) -> Duration {
+    // In tens of microseconds: 65536, 1, 2, 3, 4, 6, 8, 12 and so on.
+    let tens = match code {
+        0 => 1 << 16,
+        1 => 1,
+        _ => (2 + u64::from(code % 2)) << (code / 2 - 1),
+    };
+    Duration::from_micros(10 * tens)
+}
+
 /// Names a WQE by its index in the send queue.
 pub type WqeId = u32;
 

@@ -2,12 +2,11 @@
 
 //! CONSOLE: debug commands that answer in text.
 
-use super::{Rnic, Stage};
-use crate::transport::iwarp::{network::Ends, REQUEST_HANDLES};
+use super::{write_buffer, Rnic};
 use crate::{memory::Kind, Result};
 use rnic_wr::{
     cmd::{Console, ConsoleReply, Counter},
-    codes::{ConsoleFlags, QpState, RnicFlags},
+    codes::{ConsoleFlags, QpState},
     status::Status,
     Header,
 };
@@ -43,7 +42,7 @@ impl Rnic {
             b"help" => text.write_str("counters\ndump\nhelp\n"),
             _ => return Err(Status::NOT_FOUND),
         };
-        self.write_buffer(request.reply_buf, &text.bytes)?;
+        write_buffer(&self.core, request.reply_buf, &text.bytes)?;
         Ok(ConsoleReply {
             header: Header::default(),
             flags: ConsoleFlags::TRUNCATED.when(written.is_err()),
@@ -59,28 +58,11 @@ impl Rnic {
 
     /// Writes a line for each object. It stops at the first that `out` refuses.
     fn dump(&self, out: &mut impl Write) -> fmt::Result {
-        let link = ["up", "down"][usize::from(self.iwarp.addresses.link_down)];
-        let modes = match self.stage {
-            Stage::Open(modes) => modes,
-            _ => RnicFlags::NONE,
-        };
-        writeln!(out, "modes {modes:?}\nlink {link}")?;
-        for address in &self.iwarp.addresses.own {
-            writeln!(out, "address {address}")?;
-        }
-        for route in &self.iwarp.addresses.routes {
-            writeln!(out, "route {route}")?;
-        }
+        writeln!(out, "modes {:?}", self.modes())?;
+        self.personality.describe(out)?;
         for (handle, context) in self.core.queues.contexts.table.iter() {
             let (users, broken) = (context.users.count(), context.broken);
             writeln!(out, "context {handle} queues {users} broken {broken}")?;
-        }
-        for (handle, own) in &self.iwarp.endpoints.table.objects {
-            writeln!(out, "endpoint {handle} {:?} {}", own.phase, own.place.local)?;
-        }
-        for (index, (own, _)) in &self.iwarp.endpoints.requests.objects {
-            let (handle, Ends { local, remote }) = (index ^ REQUEST_HANDLES, own.ends);
-            writeln!(out, "request {handle} local {local} remote {remote}")?;
         }
         self.dump_qps(out)?;
         self.dump_queues(out)?;
@@ -104,21 +86,15 @@ impl Rnic {
     }
 
     pub fn dump_qps(&self, out: &mut impl Write) -> fmt::Result {
-        let unconnected = Default::default();
         for (handle, qp) in self.core.qps.iter() {
-            let connection = self.iwarp.connections.get(handle).unwrap_or(&unconnected);
-            let (state, link, pd) = (QpState::from(qp.state), connection.link, qp.owner.pd);
-            write!(out, "qp {handle} {state:?} link {link:?} pd {pd}")?;
+            let (state, pd) = (QpState::from(qp.state), qp.owner.pd);
+            let link = self.personality.link_name(handle);
+            write!(out, "qp {handle} {state:?} link {link} pd {pd}")?;
             write!(out, " ird {} ord {}", qp.depths.ird, qp.depths.ord)?;
             let (sends, receives) = (qp.sq.consumer.index(), qp.rq.consumer.index());
             let wait = qp.waiting.map_or("No", |_| "Waiting");
             write!(out, " sends {sends} receives {receives} wait {wait}")?;
-            if let Some(ends) = connection.ends {
-                write!(out, " local {} remote {}", ends.local, ends.remote)?;
-            }
-            if let Some(pairing) = connection.pairing {
-                write!(out, " paired {:?}", pairing.peer)?;
-            }
+            self.personality.describe_qp(qp, out)?;
             writeln!(out)?;
         }
         Ok(())

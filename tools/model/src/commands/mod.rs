@@ -2,20 +2,20 @@
 
 //! The verbs: each is decoded, checked, carried out and answered.
 
-mod connections;
 mod console;
-mod legacy;
+mod iwarp;
 mod qps;
 mod rnic;
 
-use crate::{core::Core, service::Service, transport::iwarp::Iwarp, Result};
+use crate::{core::Core, service::Service, transport::Personality, Result};
+use iwarp::IwarpVerbs;
 use rnic::RNIC_HANDLE;
 use rnic_wr::{
     cmd::*,
     codes::{HeaderFlags, RnicFlags, Verb},
     shape::{REPLIES, REQUESTS},
     status::Status,
-    Header, Plain,
+    Be64, Header, Plain,
 };
 use zerocopy::{Immutable, IntoBytes};
 
@@ -48,7 +48,7 @@ pub enum Stage {
 /// All that verbs act on.
 pub struct Rnic {
     pub core: Core,
-    pub iwarp: Iwarp,
+    pub personality: Personality,
     pub service: Service,
     pub interface_version: u32,
     pub stage: Stage,
@@ -70,6 +70,14 @@ fn call<C: Command, A: Answer<C::Reply>>(
 ) -> Result {
     reply[..size_of::<A>()].copy_from_slice(serve(&decode(request))?.as_bytes());
     Ok(())
+}
+
+/// Writes all of `bytes` to host memory, or none.
+fn write_buffer(core: &Core, address: Be64, bytes: &[u8]) -> Result {
+    let (dma, address) = (&core.memory.dma, address.get());
+    dma.check(address, bytes.len())
+        .and_then(|()| dma.write(address, bytes))
+        .or(Err(Status::INVALID_ADDRESS))
 }
 
 impl Rnic {
@@ -95,15 +103,18 @@ impl Rnic {
         reply
     }
 
-    fn has_mode(&self, mode: RnicFlags) -> bool {
-        matches!(self.stage, Stage::Open(modes) if modes.contains(mode))
+    fn modes(&self) -> RnicFlags {
+        match self.stage {
+            Stage::Open(modes) => modes,
+            _ => RnicFlags::NONE,
+        }
     }
 
     fn serve(&mut self, verb: Verb, slots: (&Request, &mut Reply)) -> Result {
-        let open = matches!(self.stage, Stage::Open(_));
+        let (open, modes) = (matches!(self.stage, Stage::Open(_)), self.modes());
         // Each of these verbs names the open RNIC. The request is the last argument.
         macro_rules! table {
-            ($($request:ident => $($path:ident).+($($argument:expr),*),)*) => {
+            ($($request:ident => $($path:ident).+($($argument:expr),*),)* _ => $other:expr) => {
                 match verb {
                     $($request::VERB => call(slots, |request: &$request| {
                         if !open || request.rnic_handle != RNIC_HANDLE {
@@ -111,11 +122,11 @@ impl Rnic {
                         }
                         $($path).+($($argument,)* request)
                     }),)*
-                    _ => Err(Status::NOT_IMPLEMENTED),
+                    _ => $other,
                 }
             };
         }
-        let rnic = self;
+        let (rnic, unknown) = (self, Err(Status::NOT_IMPLEMENTED));
         match verb {
             Verb::INIT => call(slots, |request| rnic.init(request)),
             _ if rnic.stage == Stage::Started => Err(Status::INVALID_RNIC),
@@ -128,7 +139,6 @@ impl Rnic {
             _ => table! {
                 RnicQuery => rnic.query(),
                 RnicSetConfig => rnic.set_config(),
-                RnicGetConfig => rnic.get_config(),
                 RnicClose => rnic.close(),
                 RnicStats => rnic.stats(),
                 ContextCreate => rnic.core.queues.contexts.create(&rnic.core.memory),
@@ -155,31 +165,50 @@ impl Rnic {
                 SrqModify => rnic.core.queues.srqs.modify(&rnic.core.memory),
                 SrqDestroy => rnic.core.queues.srqs.destroy(),
                 QpCreate => rnic.qp_create(),
-                QpQuery => rnic.qp_query(),
-                QpModify => rnic.qp_modify(),
                 QpDestroy => rnic.qp_destroy(),
-
-                QpConnect => rnic.qp_connect(),
-                QpPair => rnic.qp_pair(),
-                CrAccept => rnic.accept(),
-                CrReject => rnic.reject(),
-                EpListenCreate => rnic.listen_create(),
-                EpListenDestroy => rnic.listen_destroy(),
-                EpCreate => rnic.ep_create(),
-                EpGetOpt => rnic.ep_get_option(),
-                EpSetOpt => rnic.ep_set_option(),
-                EpDestroy => rnic.ep_destroy(),
-                EpBind => rnic.ep_bind(),
-                EpConnect => rnic.ep_connect(),
-                EpListen => rnic.ep_listen(),
-                EpShutdown => rnic.ep_shutdown(),
-                EpQuery => rnic.ep_query(),
 
                 BufAlloc => rnic.service.buf_alloc(),
                 BufFree => rnic.service.buf_free(),
                 FlashInit => rnic.service.flash_init(),
                 Flash => rnic.service.flash(),
                 FlashWrite => rnic.service.flash_write(),
+
+                _ => match (&mut rnic.personality, &mut rnic.core) {
+                    (Personality::Iwarp(iwarp), core) => {
+                        let mut iwarp = IwarpVerbs { core, iwarp };
+                        table! {
+                            RnicGetConfig => iwarp.get_config(),
+                            QpQuery => iwarp.qp_query(),
+                            QpModify => iwarp.qp_modify(modes),
+                            QpConnect => iwarp.qp_connect(),
+                            QpPair => iwarp.qp_pair(),
+                            CrAccept => iwarp.accept(),
+                            CrReject => iwarp.reject(),
+                            EpListenCreate => iwarp.listen_create(),
+                            EpListenDestroy => iwarp.listen_destroy(),
+                            EpCreate => iwarp.ep_create(),
+                            EpGetOpt => iwarp.ep_get_option(),
+                            EpSetOpt => iwarp.ep_set_option(),
+                            EpDestroy => iwarp.ep_destroy(),
+                            EpBind => iwarp.ep_bind(),
+                            EpConnect => iwarp.ep_connect(),
+                            EpListen => iwarp.ep_listen(),
+                            EpShutdown => iwarp.ep_shutdown(),
+                            EpQuery => iwarp.ep_query(),
+                            _ => unknown
+                        }
+                    }
+                    (Personality::Roce(roce), core) => table! {
+                        PortModify => roce.modify_port(),
+                        GidAdd => roce.add_gid(),
+                        GidDelete => roce.delete_gid(),
+                        QpSetAttributes => roce.set_attributes(core),
+                        QpGetAttributes => roce.attributes(core),
+                        McastAttach => roce.attach(core),
+                        McastDetach => roce.detach(core),
+                        _ => unknown
+                    },
+                }
             },
         }
     }

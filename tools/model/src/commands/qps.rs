@@ -1,30 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The verbs that create, query, modify and destroy QPs, and the one that creates SRQs.
+//! The verbs that create and destroy QPs, and the one that creates SRQs.
 
 use super::Rnic;
 use crate::{
     memory::Owner,
-    qp::{Change, Qp, Retries, State},
-    queues::{changed, place, ReceiveQueue, SendQueue},
+    qp::{Change, Qp, Retries, State, GSI_QP},
+    queues::{place, ReceiveQueue, SendQueue},
     timing::Backoff,
-    transport::iwarp::{describe, Connection},
+    transport::Personality,
     Result,
 };
 use rnic_transport::Depths;
 use rnic_wr::{
     cmd::*,
-    codes::{HeaderFlags, QpFlags, QpState, RnicFlags},
+    codes::{QpFlags, QpType, RnicFlags},
     hint::Hint,
     limits::MAX_READ_DEPTH,
     regs::KERNEL_CONTEXT,
     shape::{QpShape, QueueShape},
     status::Status,
-    Be32, Header,
+    Header,
 };
 
 /// The flags that QP_MODIFY can change.
-const RIGHTS: QpFlags = QpFlags::RDMA_READ
+pub const RIGHTS: QpFlags = QpFlags::RDMA_READ
     .union(QpFlags::RDMA_WRITE)
     .union(QpFlags::MW_BIND)
     .union(QpFlags::RDMA_READ_RESPONSE)
@@ -35,20 +35,6 @@ pub fn depths(ird: u32, ord: u32) -> Result<Depths> {
     let ird = fits(ird).ok_or(Status::INVALID_IRD)?;
     let ord = fits(ord).ok_or(Status::INVALID_ORD)?;
     Ok(Depths { ird, ord })
-}
-
-fn modified_retries(old: Retries, request: &QpModify) -> Result<Retries> {
-    let field = |new: Be32, old, most| {
-        Some(changed(new).unwrap_or(old))
-            .filter(|value| *value <= most)
-            .ok_or(Status::INVALID_MODIFIER)
-    };
-    Ok(Retries {
-        timeout: field(request.timeout, old.timeout, 31)?,
-        retry_count: field(request.retry_count, old.retry_count, 7)?,
-        rnr_retry: field(request.rnr_retry, old.rnr_retry, 7)?,
-        min_rnr_timer: field(request.min_rnr_timer, old.min_rnr_timer, 31)?,
-    })
 }
 
 impl Rnic {
@@ -67,8 +53,19 @@ impl Rnic {
         if !(RIGHTS | QpFlags::ZERO_STAG).contains(request.flags) {
             return Err(Status::INVALID_MODIFIER);
         }
-        if privileged && !(context == KERNEL_CONTEXT && self.has_mode(RnicFlags::PRIV_MODE)) {
+        if privileged && !(context == KERNEL_CONTEXT && self.modes().contains(RnicFlags::PRIV_MODE))
+        {
             return Err(Status::INSUFFICIENT_PRIVILEGES);
+        }
+        let (kind, iwarp) = (
+            request.qp_type,
+            matches!(self.personality, Personality::Iwarp(_)),
+        );
+        match kind {
+            QpType::RC => {}
+            _ if iwarp || kind.name().is_none() => return Err(Status::NOT_IMPLEMENTED),
+            QpType::GSI if !privileged => return Err(Status::INSUFFICIENT_PRIVILEGES),
+            _ => {}
         }
         let (core, pd) = (&mut self.core, request.pd_id.get());
         let pd_use = core.memory.keys.use_pd(pd)?;
@@ -82,12 +79,14 @@ impl Rnic {
         };
         let rings = core.memory.ring(request.ring_stag, shape.bytes())?;
 
-        let id = core.qps.insert(|qp| {
+        let make = |qp| {
             Box::new(Qp {
                 owner: Owner { pd, qp, privileged },
                 context,
                 user_context: request.user_context.get(),
                 completion_context: request.completion_context.get(),
+                kind,
+                reports_failed_sends: iwarp,
                 state: State::Idle,
                 resets: 0,
                 flags: request.flags,
@@ -106,7 +105,11 @@ impl Rnic {
                 backoff: Backoff::default(),
                 _uses: [pd_use, context_use, send_use, receive_use, srq_use],
             })
-        })?;
+        };
+        let id = match kind {
+            QpType::GSI => core.qps.insert_at(GSI_QP, make)?,
+            _ => core.qps.insert(make)?,
+        };
 
         self.core.qp(id)?.change(Change::Reset)?;
 
@@ -125,92 +128,9 @@ impl Rnic {
         })
     }
 
-    pub(super) fn qp_query(&mut self, request: &QpQuery) -> Result<QpQueryReply> {
-        let qp = self.core.qp(request.qp_handle.get())?;
-        let Connection { ends, ending, .. } = self.iwarp.connections.of(qp.id());
-        let connection = describe(*ends, qp.depths);
-        let by_peer = ending.as_ref().is_some_and(|ending| ending.fault.is_none());
-        let flags = qp.flags | QpFlags::REMOTE_TERMINATION.when(by_peer);
-        let mut reply = QpQueryReply {
-            user_context: qp.user_context.into(),
-            rnic_handle: request.rnic_handle,
-            sq_depth: qp.sq.shape.ring.depth().into(),
-            rq_depth: qp.rq.shape.ring.depth().into(),
-            send_sgl_depth: qp.sq.shape.max_sges.into(),
-            rdma_write_sgl_depth: qp.sq.shape.max_sges.into(),
-            recv_sgl_depth: qp.rq.shape.max_sges.into(),
-            ord: connection.ord,
-            ird: connection.ird,
-            qp_state: (QpState::from(qp.state).get() as u16).into(),
-            flags: (flags.get() as u16).into(),
-            qp_id: request.qp_handle,
-            local_addr: connection.local.ipv4(),
-            remote_addr: connection.remote.ipv4(),
-            local_port: connection.local.port,
-            remote_port: connection.remote.port,
-            extension: connection,
-            ..QpQueryReply::default()
-        };
-        let message = (ending.as_ref()).map_or(&[][..], |own| own.message.as_bytes());
-        reply.data[..message.len()].copy_from_slice(message);
-        reply.terminate_msg_length.set(message.len() as u32);
-        reply.header.flags = HeaderFlags::EXTENDED;
-        Ok(reply)
-    }
-
-    pub(super) fn qp_modify(&mut self, request: &QpModify) -> Result<QpModifyReply> {
-        let id = request.qp_handle.get();
-        let [fixed_ird, fixed_ord] =
-            [RnicFlags::IRD_STATIC, RnicFlags::ORD_STATIC].map(|mode| self.has_mode(mode));
-        let qp = self.core.qp(id)?.qp;
-        let depths = depths(
-            changed(request.ird).unwrap_or(qp.depths.ird.into()),
-            changed(request.ord).unwrap_or(qp.depths.ord.into()),
-        )?;
-        let resized = |depth, shape: &QueueShape| {
-            changed(depth).is_some_and(|depth| depth != shape.ring.depth())
-        };
-        if resized(request.sq_depth, &qp.sq.shape)
-            || resized(request.rq_depth, &qp.rq.shape)
-            || (depths.ird != qp.depths.ird && fixed_ird)
-            || (depths.ord != qp.depths.ord && fixed_ord)
-        {
-            return Err(Status::QP_ATTR_CANNOT_CHANGE);
-        }
-        let flags = changed(request.flags).map_or(qp.flags, QpFlags::new);
-        if !(RIGHTS | QpFlags::ZERO_STAG | QpFlags::REMOTE_TERMINATION).contains(flags) {
-            return Err(Status::INVALID_MODIFIER);
-        }
-        let retries = modified_retries(qp.retries, request)?;
-        let (state, next) = (qp.state, request.next_qp_state);
-        let allowed = match next {
-            QpState::KEEP | QpState::IDLE | QpState::CLOSING | QpState::ERROR => true,
-            QpState::TERMINATE => state == State::Rts,
-            _ => next == state.into(),
-        };
-        if !allowed {
-            return Err(Status::INVALID_QP_STATE);
-        }
-
-        (qp.depths, qp.retries) = (depths, retries);
-        qp.flags = qp.flags.without(RIGHTS) | (flags & RIGHTS);
-        self.iwarp.modify(&mut self.core, id, next)?;
-        let qp = self.core.qp(id)?;
-        Ok(QpModifyReply {
-            header: Header::default(),
-            ord: u32::from(depths.ord).into(),
-            ird: u32::from(depths.ird).into(),
-            sq_depth: qp.sq.shape.ring.depth().into(),
-            rq_depth: qp.rq.shape.ring.depth().into(),
-            sq: place(&qp.sq.shape, Hint::Qp(id)),
-            rq: place(&qp.rq.shape, Hint::Qp(id)),
-            qp_state: qp.state.into(),
-        })
-    }
-
     pub(super) fn qp_destroy(&mut self, request: &QpDestroy) -> Result {
         let id = request.qp_handle.get();
-        self.iwarp.release(&mut self.core, id)?;
+        self.personality.release(&mut self.core, id)?;
         let mut qp = self.core.qp(id)?;
         qp.discard();
         qp.schedule.forget(id);
@@ -219,7 +139,7 @@ impl Rnic {
     }
 
     pub(super) fn srq_create(&mut self, request: &SrqCreate) -> Result<SrqCreateReply> {
-        if !self.has_mode(RnicFlags::SRQ_SUPPORTED) {
+        if !self.modes().contains(RnicFlags::SRQ_SUPPORTED) {
             return Err(Status::INVALID_MODE);
         }
         let queues = &mut self.core.queues;

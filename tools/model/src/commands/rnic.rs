@@ -2,18 +2,16 @@
 
 //! The verbs about the adapter as a whole.
 
-use super::{Rnic, Stage};
-use crate::{transport::Transport as _, Result};
-use ipnet::IpNet;
+use super::{iwarp::IwarpVerbs, Rnic, Stage};
+use crate::{transport::Personality, Result};
 use rnic_wr::{
     cmd::*,
-    codes::{EventId, GetOption, Resource, RnicFlags, SetOption},
+    codes::{EventId, Resource, RnicFlags, SetOption},
     limits::*,
-    regs,
+    regs::{self, Features},
     status::Status,
-    Be32, Be64, Header,
+    Be32, Header,
 };
-use zerocopy::IntoBytes as _;
 
 /// The handle of the one RNIC.
 pub const RNIC_HANDLE: Be32 = Be32::new(1);
@@ -24,18 +22,12 @@ fn modes() -> RnicFlags {
     named.fold(RnicFlags::NONE, |all, (mode, _)| all | *mode)
 }
 
-fn prefix(request: &RnicSetConfig) -> Result<IpNet> {
-    let prefix = match request.extension.address.get() {
-        Some(address) => {
-            let length = u8::try_from(request.extension.length.get());
-            IpNet::new(address.ip(), length.unwrap_or(u8::MAX))
-        }
-        None => IpNet::with_netmask(request.address.into(), request.netmask.into()),
-    };
-    prefix.or(Err(Status::INVALID_NETMASK))
-}
-
 impl Rnic {
+    pub fn features(&self) -> Features {
+        let roce = matches!(self.personality, Personality::Roce(_));
+        self.service.features() | Features::ROCE.when(roce)
+    }
+
     pub(super) fn init(&mut self, request: &Init) -> Result {
         if self.stage != Stage::Started {
             return Err(Status::IN_USE);
@@ -43,7 +35,11 @@ impl Rnic {
         if request.ivn != self.interface_version {
             return Err(Status::INVALID_VERSION);
         }
-        if !self.service.features().contains(request.features) {
+        // A host that does not know RoCE would take the adapter for iWARP.
+        let features = self.features();
+        if !features.contains(request.features)
+            || !request.features.contains(features & Features::ROCE)
+        {
             return Err(Status::INVALID_MODE);
         }
         self.core.queues.init(&self.core.memory.dma, request)?;
@@ -81,7 +77,7 @@ impl Rnic {
         if objects.any(|counter| self.counter(counter) > 0) || self.service.in_use() {
             return Err(Status::IN_USE);
         }
-        self.iwarp.reset();
+        self.personality.reset();
         self.stage = Stage::Initialised;
         Ok(())
     }
@@ -127,23 +123,20 @@ impl Rnic {
     }
 
     pub(super) fn set_config(&mut self, request: &RnicSetConfig) -> Result {
-        let Self { core, iwarp, .. } = self;
-        match request.option {
-            SetOption::ADD_ADDR => iwarp.add_address(core, prefix(request)?),
-            SetOption::DEL_ADDR => iwarp.del_address(core, prefix(request)?.addr()),
-            SetOption::ADD_ROUTE => iwarp.addresses.add_route(prefix(request)?),
-            SetOption::DEL_ROUTE => iwarp.addresses.del_route(prefix(request)?),
-            SetOption::LINK_UP | SetOption::LINK_DOWN => {
-                iwarp.addresses.link_down = request.option == SetOption::LINK_DOWN;
-                iwarp.update_link(core)
+        let core = &mut self.core;
+        match (request.option, &mut self.personality) {
+            (SetOption::LINK_UP | SetOption::LINK_DOWN, personality) => {
+                *personality.link_down() = request.option == SetOption::LINK_DOWN;
+                personality.update_link(core)
             }
-            _ => Err(Status::INVALID_MODIFIER),
+            (_, Personality::Iwarp(iwarp)) => IwarpVerbs { core, iwarp }.set_config(request),
+            (_, Personality::Roce(_)) => Err(Status::NOT_IMPLEMENTED),
         }
     }
 
     /// Acts on a change of the adapter's own link, which is an injected fault.
     pub fn report_own_link(&mut self) -> Result {
-        self.iwarp.update_link(&mut self.core)?;
+        self.personality.update_link(&mut self.core)?;
         if matches!(self.stage, Stage::Open(_)) {
             let id =
                 [EventId::LINK_UP, EventId::LINK_DOWN][usize::from(self.core.faults.link_down)];
@@ -152,38 +145,8 @@ impl Rnic {
         Ok(())
     }
 
-    pub(super) fn get_config(&self, request: &RnicGetConfig) -> Result<RnicGetConfigReply> {
-        let list = match request.option {
-            GetOption::ADDRS => &self.iwarp.addresses.own,
-            GetOption::ROUTES => &self.iwarp.addresses.routes,
-            _ => return Err(Status::INVALID_MODIFIER),
-        };
-        let record = |prefix: &IpNet| Prefix {
-            address: prefix.addr().into(),
-            length: u32::from(prefix.prefix_len()).into(),
-        };
-        let records: Vec<_> = list.iter().map(record).collect();
-        if records.as_bytes().len() > request.reply_buf_len.get() as usize {
-            return Err(Status::INVALID_BUFFER_SIZE);
-        }
-        self.write_buffer(request.reply_buf, records.as_bytes())?;
-        Ok(RnicGetConfigReply {
-            header: Header::default(),
-            option: request.option,
-            count_len: (records.len() as u32).into(),
-        })
-    }
-
-    /// Writes all of `bytes` to host memory, or none.
-    pub(super) fn write_buffer(&self, address: Be64, bytes: &[u8]) -> Result {
-        let (dma, address) = (&self.core.memory.dma, address.get());
-        dma.check(address, bytes.len())
-            .and_then(|()| dma.write(address, bytes))
-            .or(Err(Status::INVALID_ADDRESS))
-    }
-
     pub(super) fn counter(&self, counter: Counter) -> u64 {
-        let (core, iwarp, endpoints) = (&self.core, &self.iwarp, &self.iwarp.endpoints);
+        let core = &self.core;
         let objects = match counter {
             Counter::CONTEXTS => core.queues.contexts.table.len().saturating_sub(1),
             Counter::PDS => core.memory.keys.pds.len(),
@@ -191,8 +154,8 @@ impl Rnic {
             Counter::QPS => core.qps.len(),
             Counter::SRQS => core.queues.srqs.len(),
             Counter::STAGS => core.memory.keys.table.objects.len(),
-            Counter::ENDPOINTS => endpoints.table.objects.len() + endpoints.requests.objects.len(),
-            Counter::CONNECTIONS => iwarp.loopback.connections() + iwarp.tcp.connections(),
+            Counter::ENDPOINTS => self.personality.endpoints(),
+            Counter::CONNECTIONS => self.personality.connections(),
             _ => return core.counters.get(counter),
         };
         objects as u64

@@ -7,7 +7,15 @@ mod pci;
 
 use crate::{
     adapter::{Activity, Adapter},
-    transport::iwarp::network::{HostNetwork, Network},
+    port::Ethernet,
+    transport::{
+        iwarp::{
+            network::{HostNetwork, Network},
+            Iwarp,
+        },
+        roce::Roce,
+        Personality,
+    },
     Config, Executed,
 };
 use pci::{copy_out, ConfigSpace};
@@ -57,12 +65,22 @@ impl Device {
     pub const NOT_SHARED: &str = "the guest's memory is not shared: start QEMU with \
         `-object memory-backend-memfd,id=ram,size=SIZE,share=on -machine memory-backend=ram`";
 
+    /// An iWARP adapter on the host's network.
     pub fn new(config: &Config) -> io::Result<Self> {
         Self::with_network(config, Box::new(HostNetwork::new(config)?))
     }
 
     pub fn with_network(config: &Config, network: Box<dyn Network>) -> io::Result<Self> {
-        let adapter = Adapter::new(config, network)?;
+        Self::with(config, Personality::Iwarp(Iwarp::new(config, network)))
+    }
+
+    /// A RoCE adapter.
+    pub fn with_ethernet(config: &Config, port: Box<dyn Ethernet>) -> io::Result<Self> {
+        Self::with(config, Personality::Roce(Roce::new(port)))
+    }
+
+    fn with(config: &Config, personality: Personality) -> io::Result<Self> {
+        let adapter = Adapter::new(config, personality)?;
         let mut mac = [0; 8];
         mac[..6].copy_from_slice(&config.mac);
         let info = InfoBlock {
@@ -77,7 +95,7 @@ impl Device {
             }),
             host_enaddr: mac,
             rdma_enaddr: mac,
-            features: adapter.rnic.service.features(),
+            features: adapter.rnic.features(),
             ..InfoBlock::default()
         };
         Ok(Self {
@@ -243,7 +261,10 @@ impl Device {
     /// Does a bounded amount of work. `now` must not go backwards.
     pub fn step(&mut self, now: Instant) -> Activity {
         if !self.is_running() {
-            return Activity::Asleep(None);
+            return match self.adapter.rnic.personality.relay() {
+                true => Activity::Busy,
+                false => Activity::Asleep(None),
+            };
         }
         match self.adapter.step(now) {
             Ok(Some(activity)) => return activity,
@@ -264,17 +285,12 @@ impl Device {
     /// Readable when the network has something for [`step`](Self::step). It stays open for as
     /// long as the device exists, but is withheld while steps would not serve it.
     pub fn net_fd(&self) -> Option<BorrowedFd<'_>> {
-        self.adapter
-            .rnic
-            .iwarp
-            .tcp
-            .fd()
-            .filter(|_| self.is_running())
+        self.adapter.rnic.personality.fd(self.is_running())
     }
 
-    /// Whether any QP has a TCP connection.
+    /// Whether any QP has a peer beyond this adapter.
     pub fn has_peers(&self) -> bool {
-        self.adapter.has_peers()
+        self.adapter.rnic.personality.has_peers()
     }
 
     /// What has been carried out since the device was made.

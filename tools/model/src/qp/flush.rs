@@ -4,11 +4,14 @@
 
 use super::{Change, QpView, State};
 use crate::{
-    queues::{Refused, Stage},
+    queues::{Refused, Stage, WINDOW},
     schedule::{Timer, Turn},
     Result,
 };
-use rnic_wr::{codes::EventId, status::Status};
+use rnic_wr::{
+    codes::{EventId, QpType},
+    status::Status,
+};
 
 /// The most WQEs of each queue that are flushed in a turn.
 const FLUSH_BATCH: usize = 256;
@@ -22,9 +25,35 @@ impl QpView<'_> {
 
     /// Ends the QP for a failure of its own. Its transport is told after this turn.
     #[cold]
-    pub(super) fn fail(&mut self, cause: EventId) {
+    pub fn fail(&mut self, cause: EventId) {
         self.schedule.failed.push_back(self.qp.id());
         self.enter_error(Some(cause));
+    }
+
+    /// Acts on a send that has been given a bad status. Only RC's receives suffer for it.
+    #[cold]
+    pub fn fail_send(&mut self) {
+        self.schedule.failed.push_back(self.qp.id());
+        if self.kind == QpType::RC {
+            let cause = EventId::QP_LOCAL_CATASTROPHIC_ERROR;
+            self.enter_error(self.reports_failed_sends.then_some(cause));
+        } else if self.change(Change::FailSend).is_ok() {
+            self.qp.sq.disconnect();
+            self.flush();
+            self.wake();
+        }
+    }
+
+    /// Flushes what a QP in SQE has been given so far. Fails if the CQ has no room for it.
+    pub fn finish_flush(&mut self) -> Result {
+        for _ in 0..=self.sq.shape.ring.depth() as usize + WINDOW {
+            match self.flush_send() {
+                Some(added) => added.or(Err(Status::IN_USE))?,
+                None => break,
+            }
+        }
+        self.qp.sq.disconnect();
+        Ok(())
     }
 
     /// Moves the QP to ERROR, unless it is there. `cause` is `None` when the host has asked for it.
@@ -82,9 +111,9 @@ impl QpView<'_> {
         }
     }
 
-    /// The turn of a QP in ERROR.
+    /// The turn of a QP in ERROR, or of the send queue of one in SQE.
     pub fn flush(&mut self) -> Turn {
-        debug_assert_eq!(self.state, State::Error);
+        debug_assert!(self.state.has_failed());
         let (mut flushed, mut full) = (false, false);
         for flush_one in [Self::flush_send, Self::flush_receive] {
             for _ in 0..FLUSH_BATCH {
@@ -126,7 +155,7 @@ impl QpView<'_> {
     }
 
     fn flush_receive(&mut self) -> Option<Result<(), Refused>> {
-        let qp = &mut *self.qp;
+        let qp = Some(&mut *self.qp).filter(|qp| qp.state == State::Error)?;
         let rings = qp.rings.view(&self.memory.dma);
         if qp.held.is_none() && qp.srq.is_none() && qp.rq.consumer.pending(&rings).ok()? > 0 {
             qp.held.insert(qp.rq.peek(&rings)).status = Status::FLUSHED;

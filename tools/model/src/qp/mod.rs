@@ -27,7 +27,7 @@ use rnic_transport::{
 };
 use rnic_wr::{
     cmd::Counter,
-    codes::{EventId, QpFlags, QpState, Resource},
+    codes::{EventId, QpFlags, QpState, QpType, Resource},
     event::Event,
     limits::MAX_QPS,
     ring::Word,
@@ -37,8 +37,11 @@ use rnic_wr::{
 };
 use std::{ops::Range, time::Instant};
 
+/// The number of the QP for management datagrams. InfiniBand keeps 0 for its subnet manager.
+pub const GSI_QP: QpId = 1;
+
 /// An idle QP keeps room for this many WQEs.
-const IDLE_ROOM: usize = 16;
+pub const IDLE_ROOM: usize = 16;
 
 // What the manual says about memory. 64 MiB are left for the tables and queues of small things.
 const _: () = {
@@ -57,6 +60,9 @@ pub struct Qp {
     pub context: u32,
     pub user_context: u64,
     pub completion_context: u64,
+    pub kind: QpType,
+    /// A send that fails raises an event, besides its completion.
+    pub reports_failed_sends: bool,
     pub state: State,
     /// How many times the host has moved it to IDLE.
     pub resets: u32,
@@ -83,8 +89,8 @@ pub struct Qp {
 }
 
 impl Object for Box<Qp> {
-    /// 0 and 1 have a meaning of their own in InfiniBand.
-    const HANDLES: Range<u32> = 2..MAX_QPS + 2;
+    const HANDLES: Range<u32> = GSI_QP..MAX_QPS + 2;
+    const RESERVED: usize = 1;
     const INVALID: Status = Status::INVALID_QP;
 }
 
@@ -96,7 +102,8 @@ impl Qp {
 
     #[inline]
     pub fn is_connected(&self) -> bool {
-        matches!(self.state, State::Rts | State::Closing)
+        use State::*;
+        matches!(self.state, Rts | Closing | Rtr | Sqd | Sqe)
     }
 
     /// The completion entry for the work request at `index`, which began with `header`.
@@ -248,7 +255,7 @@ impl QueuePair for QpView<'_> {
     fn deliver(&mut self, delivery: Delivery) -> Checked {
         let length = u32::from(!delivery.written) * delivery.length;
         self.gather(Buffer::Receive, 0, length, 0)?;
-        self.complete_receive(delivery)
+        self.complete_receive(delivery, |_| ())
     }
 
     #[inline]

@@ -14,7 +14,7 @@ use rnic_wr::{
     codes::{EventId, HeaderFlags, QpFlags, WrType},
     ring::Corrupt,
     status::Status,
-    work::SendRequest,
+    work::{Destination, SendRequest},
 };
 
 /// The most WQEs that are handled in one go.
@@ -51,18 +51,19 @@ impl QpView<'_> {
     #[inline]
     pub fn peek_request(&mut self) -> Option<Request> {
         for _ in 0..BATCH {
-            if self.state != State::Error && !self.sq.is_stalled() {
+            if !self.state.has_failed() && !self.sq.is_stalled() {
                 self.fetch();
             }
             let (qp, keys) = (&mut *self.qp, &mut self.memory.keys);
             let has_passed = |until| self.schedule.has_passed(qp.owner.qp, until);
-            if qp.state == State::Error || !qp.sq.delayed.is_none_or(has_passed) {
+            if qp.state.has_failed() || !qp.sq.delayed.is_none_or(has_passed) {
                 return None;
             }
             let (owner, limits) = (qp.owner, (qp.sq.shape.max_inline, qp.flags, qp.depths.ord));
             let wqe = qp.sq.ready(qp.depths.ord)?;
             let request = &wqe.request;
             let outcome = match request.kind() {
+                kind if !qp.kind.allows(kind) => Err(Status::INVALID_WR_TYPE),
                 WrType::NOP => Ok(()),
                 WrType::NSMR_FASTREG => keys.fast_register(&self.memory.dma, owner, request),
                 WrType::STAG_INVALIDATE => keys.invalidate(owner, request.stag.get(), false),
@@ -120,7 +121,7 @@ impl QpView<'_> {
         };
         if let Err(denial) = gathered {
             wqe.stage = Stage::Done(status_of(denial));
-            self.fail(EventId::QP_LOCAL_CATASTROPHIC_ERROR);
+            self.fail_send();
             return Err(Violation::Local);
         }
         Ok(())
@@ -131,7 +132,7 @@ impl QpView<'_> {
     pub(super) fn finish(&mut self, id: WqeId) {
         let (stalled, qp) = (self.sq.is_stalled(), &mut *self.qp);
         // An earlier completion may have failed the QP, and then this request is flushed.
-        let Some(wqe) = qp.sq.taken(id).filter(|_| qp.state != State::Error) else {
+        let Some(wqe) = qp.sq.taken(id).filter(|_| !qp.state.has_failed()) else {
             return;
         };
         let outcome = match (wqe.request.kind(), wqe.sges().first()) {
@@ -160,6 +161,12 @@ impl QpView<'_> {
         }
     }
 
+    /// Where a datagram that the transport has is to go.
+    #[inline]
+    pub fn destination(&mut self, id: WqeId) -> Option<Destination> {
+        Some(self.qp.sq.taken(id)?.request.destination())
+    }
+
     /// Whether the transport has a request.
     pub fn is_sending(&self) -> bool {
         (self.sq.wqes.front()).is_some_and(|wqe| wqe.stage == Stage::Taken)
@@ -171,7 +178,7 @@ impl QpView<'_> {
         while let Some(wqe) = self.qp.sq.wqes.front() {
             match wqe.stage {
                 Stage::Done(Status::OK) => {}
-                Stage::Done(_) => return self.fail(EventId::QP_LOCAL_CATASTROPHIC_ERROR),
+                Stage::Done(_) => return self.fail_send(),
                 Stage::Queued | Stage::Taken => return,
             }
             self.counters.executed.work |= 1 << wqe.request.header.id;

@@ -13,7 +13,7 @@ use rnic_wr::{
     codes::{EventId, HeaderFlags, MemFlags, QpFlags, Resource, WrType},
     ring::Corrupt,
     status::Status,
-    work::Received,
+    work::{Cqe, Received},
 };
 
 impl QpView<'_> {
@@ -77,8 +77,18 @@ impl QpView<'_> {
         Err(srq.map_or(Violation::BadReceive, |_| Violation::BadSharedReceive))
     }
 
+    /// Keeps the receive of a message that is dropped for the next.
+    pub fn rewind_receive(&mut self) {
+        self.stop_waiting();
+        let receive = self.qp.held.as_mut();
+        if let Some(receive) = receive.filter(|own| own.status == Status::TOTAL_LENGTH_TOO_BIG) {
+            receive.status = Status::OK;
+        }
+    }
+
+    /// `amend` adds what only a datagram has.
     #[inline]
-    pub(super) fn complete_receive(&mut self, delivery: Delivery) -> Checked {
+    pub fn complete_receive(&mut self, delivery: Delivery, amend: impl Fn(&mut Cqe)) -> Checked {
         let receive = self.held.as_ref().ok_or(Violation::NoReceive)?;
         let mut cqe = self.cqe(receive.index, &receive.header, Status::OK);
         if let Some(key) = delivery.invalidate {
@@ -92,6 +102,7 @@ impl QpView<'_> {
         cqe.received = Received::IMMEDIATE.when(delivery.immediate.is_some())
             | Received::INVALIDATE.when(delivery.invalidate.is_some())
             | Received::WRITE.when(delivery.written);
+        amend(&mut cqe);
         (self.add_cqe(self.receive_cq, cqe)).or(Err(Violation::BadReceive))?;
         self.qp.held = None;
         self.counters.executed.work |= 1 << WrType::RECV.get();

@@ -27,16 +27,11 @@ impl Retries {
 
     /// How long a message waits for a receive of `responder`. `None` is for ever.
     pub fn for_receive(&self, responder: &Self) -> Option<Duration> {
-        // In tens of microseconds the codes stand for 65536, 1, 2, 3, 4, 6, 8, 12 and so on.
-        let tens = match responder.min_rnr_timer {
-            0 => 1 << 16,
-            1 => 1,
-            code => (2 + u64::from(code % 2)) << (code / 2 - 1),
-        };
+        let delay = rnic_transport::rnr_delay(responder.min_rnr_timer as u8);
         match self.rnr_retry {
             0 => Some(Duration::ZERO),
             7 => None,
-            tries => Some((Duration::from_micros(10 * tens) * tries).max(RNR_FLOOR)),
+            tries => Some((delay * tries).max(RNR_FLOOR)),
         }
     }
 }

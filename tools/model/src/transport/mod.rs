@@ -3,12 +3,16 @@
 //! What carries a QP's messages.
 //!
 //! The core never calls a transport, and a transport never calls another. Each queues what it has
-//! to report, and [`iwarp::Iwarp`], which knows what an iWARP connection is, acts on that.
+//! to report, and the adapter's personality, iWARP or RoCE, acts on that.
 //!
 //! An `Err` from any of them is a fault of the model's own, such as a link to a QP that is gone.
 
 pub mod iwarp;
 mod loopback;
+mod personality;
+pub(crate) mod roce;
+
+pub(crate) use personality::Personality;
 
 use crate::{core::Core, schedule::Turn, QpId, Result};
 

@@ -7,6 +7,7 @@
 
 mod addresses;
 mod connect;
+mod describe;
 mod ending;
 mod endpoints;
 pub mod network;
@@ -16,7 +17,7 @@ pub mod timing;
 
 pub(crate) use {
     connect::{describe, Connect},
-    endpoints::{Phase, REQUEST_HANDLES},
+    endpoints::Phase,
 };
 pub use {paired::PAIRING_PORT, tcp::MAX_CALLERS};
 

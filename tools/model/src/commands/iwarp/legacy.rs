@@ -2,7 +2,7 @@
 
 //! The verbs about bare endpoints. They are c2wr's, but the driver has no use for them.
 
-use super::{connections::private, Rnic};
+use super::{connections::private, IwarpVerbs};
 use crate::Result;
 use rnic_wr::{address::Address, cmd::*, codes::EpOption, status::Status, Header};
 use std::net::SocketAddr;
@@ -11,8 +11,8 @@ fn required(address: &Address) -> Result<SocketAddr> {
     address.get().ok_or(Status::INVALID_ADDRESS)
 }
 
-impl Rnic {
-    pub(super) fn ep_create(&mut self, request: &EpCreate) -> Result<EpCreateReply> {
+impl IwarpVerbs<'_> {
+    pub fn ep_create(&mut self, request: &EpCreate) -> Result<EpCreateReply> {
         let handle = self.iwarp.endpoints.create(request.user_context.get())?;
         Ok(EpCreateReply {
             header: Header::default(),
@@ -20,7 +20,7 @@ impl Rnic {
         })
     }
 
-    pub(super) fn ep_get_option(&mut self, request: &EpGetOpt) -> Result<EpGetOptReply> {
+    pub fn ep_get_option(&mut self, request: &EpGetOpt) -> Result<EpGetOptReply> {
         let place = self.iwarp.endpoints.get(request.ep_handle.get())?.place;
         let value: u32 = match request.option {
             EpOption::TOS => place.tos.into(),
@@ -33,35 +33,35 @@ impl Rnic {
         })
     }
 
-    pub(super) fn ep_set_option(&mut self, request: &EpSetOpt) -> Result {
+    pub fn ep_set_option(&mut self, request: &EpSetOpt) -> Result {
         self.set_option(request.ep_handle.get(), request.option, request.value)
     }
 
-    pub(super) fn ep_destroy(&mut self, request: &EpDestroy) -> Result {
+    pub fn ep_destroy(&mut self, request: &EpDestroy) -> Result {
         self.iwarp.destroy_endpoint(request.ep_handle.get())
     }
 
-    pub(super) fn ep_bind(&mut self, request: &EpBind) -> Result {
+    pub fn ep_bind(&mut self, request: &EpBind) -> Result {
         let (handle, local) = (request.ep_handle.get(), required(&request.local)?);
         self.iwarp.bind(handle, local)
     }
 
-    pub(super) fn ep_listen(&mut self, request: &EpListen) -> Result {
+    pub fn ep_listen(&mut self, request: &EpListen) -> Result {
         (self.iwarp).listen(request.ep_handle.get(), request.backlog.get())
     }
 
-    pub(super) fn ep_connect(&mut self, request: &EpConnect) -> Result {
+    pub fn ep_connect(&mut self, request: &EpConnect) -> Result {
         let handles = (request.ep_handle.get(), request.qp_handle.get());
         let (remote, data) = (required(&request.remote)?, private(&request.private_data)?);
-        (self.iwarp).connect_from(&mut self.core, handles, remote, data)
+        (self.iwarp).connect_from(self.core, handles, remote, data)
     }
 
-    pub(super) fn ep_shutdown(&mut self, request: &EpShutdown) -> Result {
-        self.iwarp.shutdown(&mut self.core, request.ep_handle.get())
+    pub fn ep_shutdown(&mut self, request: &EpShutdown) -> Result {
+        self.iwarp.shutdown(self.core, request.ep_handle.get())
     }
 
     /// It also takes the handle of an undecided request.
-    pub(super) fn ep_query(&mut self, request: &EpQuery) -> Result<EpQueryReply> {
+    pub fn ep_query(&mut self, request: &EpQuery) -> Result<EpQueryReply> {
         let (iwarp, handle) = (&mut self.iwarp, request.ep_handle.get());
         let undecided = iwarp.endpoints.request(handle).map(|own| own.ends).ok();
         let connected = (iwarp.qp_of(handle)).and_then(|id| iwarp.connections.of(id).ends);

@@ -2,7 +2,7 @@
 
 //! The verbs about listeners and connections.
 
-use super::{qps::depths, Rnic};
+use super::{depths, IwarpVerbs};
 use crate::{
     transport::iwarp::{describe, network::Ends, Connect, Phase},
     Result,
@@ -28,8 +28,8 @@ fn extension<'a, T>(header: &Header, extension: &'a T) -> Option<&'a T> {
     (header.flags.contains(HeaderFlags::EXTENDED)).then_some(extension)
 }
 
-impl Rnic {
-    pub(super) fn qp_connect(&mut self, request: &QpConnect) -> Result {
+impl IwarpVerbs<'_> {
+    pub fn qp_connect(&mut self, request: &QpConnect) -> Result {
         let id = request.qp_handle.get();
         let given = extension(&request.header, &request.extension);
         let ConnectExtension { connection, .. } = given.copied().unwrap_or_default();
@@ -45,24 +45,24 @@ impl Rnic {
             tos: given.map_or(Ok(0), |given| tos(given.tos))?,
             private_data: private(&request.private_data)?,
         };
-        self.iwarp.connect(&mut self.core, id, connect)
+        self.iwarp.connect(self.core, id, connect)
     }
 
-    pub(super) fn qp_pair(&mut self, request: &QpPair) -> Result {
+    pub fn qp_pair(&mut self, request: &QpPair) -> Result {
         let (id, peer) = (request.qp_handle.get(), request.remote_qp.get());
         let ip = |address: Address| Some(address.get()?.ip().to_canonical());
         let ips = (ip(request.local), ip(request.remote));
-        self.iwarp.pair(&mut self.core, id, peer, ips)
+        self.iwarp.pair(self.core, id, peer, ips)
     }
 
-    pub(super) fn accept(&mut self, request: &CrAccept) -> Result<CrAcceptReply> {
+    pub fn accept(&mut self, request: &CrAccept) -> Result<CrAcceptReply> {
         let (handle, id) = (request.ep_handle.get(), request.qp_handle.get());
         let data = private(&request.private_data)?;
         let wanted = match extension(&request.header, &request.extension) {
             Some(given) => depths(given.ird.get(), given.ord.get())?,
             None => self.core.qp(id).map(|qp| qp.depths).unwrap_or_default(),
         };
-        let agreed = (self.iwarp).accept(&mut self.core, handle, id, wanted, data)?;
+        let agreed = (self.iwarp).accept(self.core, handle, id, wanted, data)?;
         let Connection { ird, ord, .. } = describe(None, agreed);
         Ok(CrAcceptReply {
             header: Header::default(),
@@ -70,15 +70,12 @@ impl Rnic {
         })
     }
 
-    pub(super) fn reject(&mut self, request: &CrReject) -> Result {
+    pub fn reject(&mut self, request: &CrReject) -> Result {
         let (handle, data) = (request.ep_handle.get(), private(&request.private_data)?);
-        (self.iwarp).reject(&mut self.core, handle, Status::CONN_REJECTED, data)
+        (self.iwarp).reject(self.core, handle, Status::CONN_REJECTED, data)
     }
 
-    pub(super) fn listen_create(
-        &mut self,
-        request: &EpListenCreate,
-    ) -> Result<EpListenCreateReply> {
+    pub fn listen_create(&mut self, request: &EpListenCreate) -> Result<EpListenCreateReply> {
         let local = (request.local).or_ipv4(request.local_addr, request.local_port);
         let handle = self.iwarp.endpoints.create(request.user_context.get())?;
         let listening = (self.set_option(handle, EpOption::TOS, request.tos))
@@ -95,12 +92,12 @@ impl Rnic {
         })
     }
 
-    pub(super) fn listen_destroy(&mut self, request: &EpListenDestroy) -> Result {
+    pub fn listen_destroy(&mut self, request: &EpListenDestroy) -> Result {
         self.iwarp.destroy_endpoint(request.ep_handle.get())
     }
 
     /// An option can be set only until it has taken effect.
-    pub(super) fn set_option(&mut self, handle: u32, option: EpOption, value: Be32) -> Result {
+    pub fn set_option(&mut self, handle: u32, option: EpOption, value: Be32) -> Result {
         let endpoint = self.iwarp.endpoints.get(handle)?;
         match (option, endpoint.phase) {
             (EpOption::TOS, Phase::Unbound | Phase::Bound) => endpoint.place.tos = tos(value)?,

@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Packets that arrive, from the port or by the local link.
+
+use super::{gids::is_multicast, service, wire, Qps, Roce};
+use crate::{
+    core::Core,
+    qp::{QpView, State},
+    QpId, Result,
+};
+use rnic_roce::{
+    Body, Discard, Envelope, Frame, Malformed, Packet, Responder, Service, MULTICAST_QP,
+};
+use rnic_transport::{Buffer, QueuePair as _, Violation};
+use rnic_wr::{cmd::Counter, codes::EventId};
+
+/// A packet, and where its payload is.
+#[derive(Clone, Copy)]
+pub struct Arrival<'a> {
+    pub envelope: &'a Envelope,
+    pub packet: &'a Packet,
+    /// `None` on the local link, where the sender has just gathered it.
+    pub bytes: Option<&'a [u8]>,
+}
+
+impl Arrival<'_> {
+    /// Copies the payload to a buffer of the receiver.
+    #[inline]
+    pub fn place(&self, qp: &mut QpView<'_>, buffer: Buffer, offset: u64) -> Result<(), Violation> {
+        if let Some(bytes) = self.bytes {
+            return qp.write(buffer, offset, bytes);
+        }
+        qp.gather(buffer, offset, self.packet.length, self.packet.length)?;
+        let target = qp.memory.dma.spans(match buffer {
+            Buffer::Sink(_) => &qp.memory.local,
+            _ => &qp.memory.remote,
+        });
+        target.copy_from(&wire::payload(qp, self.packet));
+        Ok(())
+    }
+}
+
+impl Roce {
+    pub fn poll(&mut self, core: &mut Core) -> Result<bool> {
+        self.polled = Some(core.schedule.now);
+        let (qps, answering) = (&mut self.qps, &mut self.answering);
+        let (deaf, mut heard) = (self.wire.link_down || core.faults.link_down, false);
+        let mut claim = |bytes: &[u8]| {
+            let frame = Frame::recognise(bytes).filter(|frame| qps.wants(&frame.envelope));
+            if let Some(frame) = frame.as_ref().filter(|_| !deaf) {
+                heard = true;
+                let owing = qps.take_frame(core, frame);
+                answering.extend(owing.filter(|id| answering.last() != Some(id)));
+            }
+            frame.is_some()
+        };
+        self.wire.port.flush();
+        let moved = self.wire.port.poll(Some(&mut claim));
+        // ACKs leave in the step of their completions, or a consumer could destroy the QP first.
+        if !self.answering.is_empty() {
+            while let Some(id) = self.answering.pop() {
+                self.acknowledge(core, id)?;
+            }
+            self.wire.port.flush();
+        }
+        self.wire.polled(&mut core.schedule, heard);
+        Ok(moved)
+    }
+}
+
+impl Qps {
+    fn wants(&self, frame: &Envelope) -> bool {
+        let joined = || !self.groups.members(frame.destination).is_empty();
+        self.gids.accepts(frame) || (joined() && self.gids.hears(frame))
+    }
+
+    fn take_frame(&mut self, core: &mut Core, frame: &Frame<'_>) -> Option<QpId> {
+        let (packet, bytes) = match frame.open() {
+            Ok(opened) => opened,
+            Err(flaw) => {
+                tracing::debug!(?flaw, source = %frame.envelope.source, "dropped a frame");
+                (core.counters).add(Counter::CRC_ERRORS, (flaw == Malformed::Icrc).into());
+                core.counters.add(Counter::DROPS, 1);
+                return None;
+            }
+        };
+        let arrival = Arrival {
+            envelope: &frame.envelope,
+            packet: &packet,
+            bytes: Some(bytes),
+        };
+        self.take(core, arrival).then_some(packet.qp)
+    }
+
+    /// Serves a packet, and says whether its QP has something to answer.
+    #[inline]
+    pub(super) fn take(&mut self, core: &mut Core, arrival: Arrival<'_>) -> bool {
+        let (packet, group) = (arrival.packet, arrival.envelope.destination);
+        core.counters.add(Counter::RX_PACKETS, packet.count.into());
+        if !is_multicast(group) {
+            return self.give(core, packet.qp, arrival);
+        }
+        if packet.qp != MULTICAST_QP || packet.service != Service::Ud {
+            core.counters.add(Counter::DROPS, 1);
+            return false;
+        }
+        for index in 0..self.groups.members(group).len() {
+            self.give(core, self.groups.members(group)[index], arrival);
+        }
+        false
+    }
+
+    #[inline]
+    fn give(&mut self, core: &mut Core, id: QpId, arrival: Arrival<'_>) -> bool {
+        let (packet, mut pending) = (arrival.packet, false);
+        let qp = core.qp(id).ok();
+        let qp = qp.filter(|qp| qp.is_connected() && service(qp.kind) == packet.service);
+        let outcome = qp.ok_or(Discard::Invalid).and_then(|mut qp| {
+            let link = self.link(id).or(Err(Discard::Invalid))?;
+            if let Body::Datagram { .. } = packet.body {
+                return link.take_datagram(&mut qp, arrival);
+            }
+            let outcome = link.take_packet(&mut qp, arrival);
+            link.check(&mut qp);
+            pending = link.responder.as_ref().is_some_and(Responder::is_pending);
+            outcome
+        });
+        let counter = match outcome {
+            Ok(()) => {
+                core.counters.add(Counter::RX_BYTES, packet.length.into());
+                return pending;
+            }
+            Err(Discard::OutOfSequence) => Counter::OUT_OF_SEQUENCE,
+            Err(Discard::Duplicate) => Counter::DUPLICATES,
+            // The sender is told to try again.
+            Err(Discard::Refused(Violation::NoReceive)) if pending => return true,
+            Err(why) => {
+                tracing::debug!(qp = id, ?why, ?packet, "dropped a packet");
+                Counter::DROPS
+            }
+        };
+        core.counters.add(counter, packet.count.into());
+        pending
+    }
+}
+
+impl super::Link {
+    /// Serves a packet for an RC or UC QP.
+    #[inline]
+    fn take_packet(&mut self, qp: &mut QpView<'_>, arrival: Arrival<'_>) -> Result<(), Discard> {
+        let (packet, from) = (arrival.packet, arrival.envelope);
+        let route = self.route.as_ref().filter(|route| {
+            let to = &route.envelope;
+            (to.source, to.destination) == (from.destination, from.source)
+                && route.local == arrival.bytes.is_none()
+                && (route.local || to.vlan_id() == from.vlan_id())
+        });
+        route.ok_or(Discard::Invalid)?;
+        let place = |qp: &mut QpView<'_>, buffer, offset, _| arrival.place(qp, buffer, offset);
+        if packet.body.is_response() {
+            let requester = self.requester.as_mut().ok_or(Discard::Invalid)?;
+            qp.wake();
+            return requester.receive(qp, qp.schedule.now, packet, place);
+        }
+        if qp.state == State::Rtr && !std::mem::replace(&mut self.established, true) {
+            qp.raise(EventId::QP_COMM_ESTABLISHED);
+        }
+        let responder = self.responder.as_mut().ok_or(Discard::Invalid)?;
+        let outcome = responder.receive(qp, packet, place);
+        if outcome.is_err() && packet.service == Service::Uc {
+            qp.rewind_receive();
+        }
+        outcome
+    }
+}

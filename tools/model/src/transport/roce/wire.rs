@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Putting packets on the Ethernet port, and holding QPs back while it is full.
+
+use crate::{
+    memory::Spans,
+    port::Ethernet,
+    qp::QpView,
+    schedule::{Schedule, Timer},
+    table::PerQp,
+    timing::LINK_STUCK,
+    QpId,
+};
+use rnic_roce::{Envelope, Packet};
+use rnic_wr::cmd::Counter;
+use std::time::{Duration, Instant};
+
+/// The adapter has peers for this long after their last packet.
+const PEERS_REMEMBERED: Duration = Duration::from_secs(1);
+
+pub struct Wire {
+    pub port: Box<dyn Ethernet>,
+    /// The host has said so.
+    pub link_down: bool,
+    /// IPv4's. Frames with consecutive ones can be handed to the host in a batch.
+    next_id: u16,
+    /// Since when the port has had no room, and the QPs that wait for some, in their order.
+    full_since: Option<Instant>,
+    waiters: Vec<QpId>,
+    waiting: PerQp<bool>,
+    heard: Option<Instant>,
+}
+
+/// The memory that was last gathered for a packet of this kind.
+#[inline]
+pub fn payload<'a>(qp: &'a QpView<'_>, packet: &Packet) -> Spans<'a> {
+    qp.memory.dma.spans(match packet.body.is_response() {
+        true => &qp.memory.remote,
+        false => &qp.memory.local,
+    })
+}
+
+impl Wire {
+    pub fn new(port: Box<dyn Ethernet>) -> Self {
+        Self {
+            port,
+            link_down: false,
+            next_id: 0,
+            full_since: None,
+            waiters: Vec::new(),
+            waiting: PerQp::default(),
+            heard: None,
+        }
+    }
+
+    pub fn reset(&mut self) {
+        (self.link_down, self.full_since, self.heard) = (false, None, None);
+        (self.waiters, self.waiting) = Default::default();
+    }
+
+    /// Whether a QP may send for a turn. If not, it gets another when it may.
+    #[inline]
+    pub fn admit(&mut self, qp: &mut QpView<'_>) -> bool {
+        if self.port.has_room() {
+            self.full_since = None;
+            return true;
+        }
+        let stuck = *self.full_since.get_or_insert(qp.schedule.now) + LINK_STUCK;
+        if qp.schedule.now >= stuck {
+            return true;
+        }
+        if !std::mem::replace(self.waiting.of(qp.id()), true) {
+            self.waiters.push(qp.id());
+            qp.schedule.start(Timer::Retry, stuck);
+        }
+        false
+    }
+
+    /// Follows a poll, which may have made room.
+    pub fn polled(&mut self, schedule: &mut Schedule, heard: bool) {
+        let recent = |when: &Instant| schedule.now < *when + PEERS_REMEMBERED;
+        self.heard = heard.then_some(schedule.now).or(self.heard.filter(recent));
+        if (self.full_since.is_some() || !self.waiters.is_empty()) && self.port.has_room() {
+            self.full_since = None;
+            self.wake_waiters(schedule);
+        }
+    }
+
+    pub fn wake_waiters(&mut self, schedule: &mut Schedule) {
+        schedule.cancel(Timer::Retry);
+        for id in self.waiters.drain(..) {
+            *self.waiting.of(id) = false;
+            schedule.wake(id);
+        }
+    }
+
+    pub fn forget(&mut self, id: QpId) {
+        if std::mem::take(self.waiting.of(id)) {
+            self.waiters.retain(|other| *other != id);
+        }
+    }
+
+    pub fn has_peers(&self) -> bool {
+        self.heard.is_some()
+    }
+
+    /// Sends a packet whose payload has been gathered. It is lost if the link is down or stuck.
+    #[inline]
+    pub fn send(&mut self, qp: &mut QpView<'_>, envelope: &Envelope, packet: &Packet) {
+        if self.link_down || qp.faults.link_down || self.full_since.is_some() {
+            return qp.counters.add(Counter::DROPS, 1);
+        }
+        self.next_id = self.next_id.wrapping_add(1);
+        let envelope = Envelope {
+            id: self.next_id,
+            ..*envelope
+        };
+        let damage = u8::from(std::mem::take(&mut qp.faults.corrupt_crc));
+        let (length, write) = envelope.seal(packet, |bytes| {
+            if !bytes.is_empty() {
+                payload(qp, packet).read(bytes);
+            }
+        });
+        self.port.send(length, &mut |frame| {
+            write(frame);
+            frame[length - 1] ^= damage;
+            true
+        });
+    }
+}
