@@ -7,17 +7,19 @@
 //! empty its socket, so the keeper holds a copy and does it. It also removes the sockets' files,
 //! which the model's filter does not allow.
 
-use super::{message::receive, sandbox};
+use super::{
+    message::{receive, send},
+    sandbox,
+};
 use nix::{
-    sys::socket::{sendmsg, ControlMessage, MsgFlags},
     sys::{prctl, signal::SigSet, wait::waitpid},
     unistd::{fork, ForkResult, Pid},
 };
 use std::{
-    io::{self, IoSlice, Read as _, Write as _},
+    io::{self, Read as _, Write as _},
     mem,
     net::Shutdown,
-    os::fd::{AsRawFd as _, OwnedFd},
+    os::fd::{AsFd as _, OwnedFd},
     os::unix::net::UnixStream,
     process,
     time::Duration,
@@ -53,10 +55,7 @@ impl Keeper {
 
     /// Gives it the connection to end, in place of the previous one.
     pub fn hold(&self, qemu: &UnixStream) -> nix::Result<usize> {
-        let (channel, byte) = (self.channel.as_raw_fd(), [IoSlice::new(&[0])]);
-        let descriptors = [qemu.as_raw_fd()];
-        let rights = [ControlMessage::ScmRights(&descriptors)];
-        sendmsg::<()>(channel, &byte, &rights, MsgFlags::empty(), None)
+        send(&self.channel, qemu.as_fd())
     }
 
     /// Has it clean up, and waits until it has.

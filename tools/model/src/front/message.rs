@@ -2,11 +2,11 @@
 
 //! The framing of vfio-user: a header, a body, and perhaps descriptors.
 
-use nix::sys::socket::{recvmsg, ControlMessageOwned, MsgFlags};
+use nix::sys::socket::{recvmsg, sendmsg, ControlMessage, ControlMessageOwned, MsgFlags};
 use std::{
     fs::File,
-    io::{self, IoSliceMut, Read, Write as _},
-    os::fd::{AsRawFd as _, FromRawFd as _, RawFd},
+    io::{self, IoSlice, IoSliceMut, Read, Write as _},
+    os::fd::{AsRawFd as _, BorrowedFd, FromRawFd as _, RawFd},
     os::unix::net::UnixStream,
 };
 use zerocopy::IntoBytes as _;
@@ -49,6 +49,13 @@ pub fn receive(stream: &UnixStream, bytes: &mut [u8]) -> io::Result<(usize, Vec<
     // SAFETY: The kernel has just opened it, and nothing else owns it.
     let own = |descriptor| unsafe { File::from_raw_fd(descriptor) };
     Ok((received.bytes, descriptors.into_iter().map(own).collect()))
+}
+
+/// Passes a descriptor to another process, with one byte.
+pub fn send(channel: &UnixStream, descriptor: BorrowedFd<'_>) -> nix::Result<usize> {
+    let (byte, descriptors) = ([IoSlice::new(&[0])], [descriptor.as_raw_fd()]);
+    let rights = [ControlMessage::ScmRights(&descriptors)];
+    sendmsg::<()>(channel.as_raw_fd(), &byte, &rights, MsgFlags::empty(), None)
 }
 
 /// Reads a message, and puts its body in `body`.

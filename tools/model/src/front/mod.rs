@@ -3,12 +3,16 @@
 //! The process around a device: its sockets, its threads, and its exit.
 
 mod control;
+mod dialer;
+mod ethernet;
 mod keeper;
 mod machine;
 mod message;
 mod pace;
 mod sandbox;
 mod vfio;
+
+pub use ethernet::{Link, Wiring};
 
 use keeper::Keeper;
 use machine::Machine;
@@ -34,12 +38,24 @@ use tempfile::TempPath;
 /// Where a thread says that the process is to end, and how.
 type Exit = mpsc::Sender<io::Result<()>>;
 
-/// Serves until a signal asks it to stop, or something fails for good.
-pub fn serve(config: &Config, socket: &Path, control: Option<&Path>) -> io::Result<()> {
-    let machine = Arc::new(Machine::new(Device::new(config)?)?);
+/// Serves until a signal asks it to stop, or something fails for good. A RoCE adapter has `wiring`.
+pub fn serve(
+    config: &Config,
+    socket: &Path,
+    control: Option<&Path>,
+    wiring: Option<Wiring>,
+) -> io::Result<()> {
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
     signals.thread_block()?;
     let mut files = Vec::new();
+    let device = match wiring {
+        // SAFETY: This is the only thread.
+        Some(wiring) => {
+            Device::with_ethernet(config, Box::new(unsafe { wiring.open(&mut files) }?))
+        }
+        None => Device::new(config),
+    };
+    let machine = Arc::new(Machine::new(device?)?);
     let control = control.map(|path| listen(path, &mut files)).transpose()?;
     let listener = listen(socket, &mut files)?;
     // SAFETY: This is still the only thread.

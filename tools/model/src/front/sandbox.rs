@@ -48,7 +48,16 @@ fn when(argument: u8, mask: c_int, values: &[u64]) -> Result<Vec<SeccompRule>, B
     values.iter().map(rule).collect()
 }
 
-fn confine(also: &[c_long], network: bool) -> Result<(), Box<dyn Error>> {
+/// The sockets that a process may make.
+#[derive(Clone, Copy)]
+enum Sockets {
+    None,
+    Ip,
+    /// It may only connect them.
+    Unix,
+}
+
+fn confine(also: &[c_long], sockets: Sockets) -> Result<(), Box<dyn Error>> {
     let prctls = [PR_SET_NAME as u64, PR_SET_TIMERSLACK as u64];
     let mut rules = BTreeMap::from([
         (SYS_mmap, when(2, PROT_EXEC, &[0])?),
@@ -58,13 +67,21 @@ fn confine(also: &[c_long], network: bool) -> Result<(), Box<dyn Error>> {
         (SYS_sched_setaffinity, when(0, !0, &[0])?),
         (SYS_tgkill, when(0, !0, &[std::process::id().into()])?),
     ]);
-    let calls = [ALWAYS, also, if network { NETWORK } else { &[] }].concat();
+    let network = match sockets {
+        Sockets::None => &[],
+        Sockets::Ip => {
+            let ioctls = [FIONBIO as _, FIONREAD as _, TIOCOUTQ as _];
+            rules.insert(SYS_socket, when(0, !0, &[AF_INET as u64, AF_INET6 as u64])?);
+            rules.insert(SYS_ioctl, when(1, !0, &ioctls)?);
+            NETWORK
+        }
+        Sockets::Unix => {
+            rules.insert(SYS_socket, when(0, !0, &[AF_UNIX as u64])?);
+            &[SYS_connect]
+        }
+    };
+    let calls = [ALWAYS, also, network].concat();
     rules.extend(calls.into_iter().map(|call| (call, Vec::new())));
-    if network {
-        let ioctls = [FIONBIO as _, FIONREAD as _, TIOCOUTQ as _];
-        rules.insert(SYS_socket, when(0, !0, &[AF_INET as u64, AF_INET6 as u64])?);
-        rules.insert(SYS_ioctl, when(1, !0, &ioctls)?);
-    }
     // The C library falls back to an older call on ENOSYS, as it does from `clone3` to `clone`.
     let refusal = SeccompAction::Errno(ENOSYS as u32);
     let architecture = std::env::consts::ARCH.try_into()?;
@@ -76,9 +93,18 @@ fn confine(also: &[c_long], network: bool) -> Result<(), Box<dyn Error>> {
 pub fn confine_model(config: &Config) -> io::Result<()> {
     let flash = if config.flash.is_some() { FLASH } else { &[] };
     let explain = |error| io::Error::other(format!("cannot set a seccomp filter: {error}"));
-    confine(flash, !config.nets.is_empty()).map_err(explain)
+    let sockets = if config.nets.is_empty() {
+        Sockets::None
+    } else {
+        Sockets::Ip
+    };
+    confine(flash, sockets).map_err(explain)
 }
 
 pub fn confine_keeper() -> Result<(), Box<dyn Error>> {
-    confine(KEEPER, false)
+    confine(KEEPER, Sockets::None)
+}
+
+pub fn confine_dialer() -> Result<(), Box<dyn Error>> {
+    confine(&[], Sockets::Unix)
 }

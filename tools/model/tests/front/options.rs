@@ -88,3 +88,68 @@ fn a_path_stays_text_in_the_qemu_arguments() {
     assert_eq!(device["x-msg-timeout"], 600_000);
     assert!(lines[3].ends_with("size=512M,share=on") && lines[9].contains(MAC));
 }
+
+#[test]
+fn the_other_personalitys_flags_are_refused_by_name() {
+    let roce = "--protocol roce --netdev n";
+    for (options, reason) in [
+        ("--netdev n", "--netdev needs --protocol roce"),
+        (
+            "--protocol iwarp --link tap:t",
+            "--link needs --protocol roce",
+        ),
+        ("--no-offload", "--no-offload needs --protocol roce"),
+        ("--protocol roce", "needs --netdev"),
+        ("--protocol ib", "iwarp, roce"),
+        (&format!("{roce} --net ::1"), "--net is for iWARP"),
+        (&format!("{roce} --crc"), "--crc is for iWARP"),
+        (
+            &format!("{roce} --no-receive-wait"),
+            "--no-receive-wait is for iWARP",
+        ),
+        (
+            &format!("{roce} --no-offload --link listen:l"),
+            "needs --link tap:NAME",
+        ),
+        (
+            &format!("{roce} --link t0"),
+            "tap:NAME, listen:PATH or connect:PATH",
+        ),
+        (
+            &format!("{roce} --link listen:"),
+            "tap:NAME, listen:PATH or connect:PATH",
+        ),
+        (&format!("{roce} --link tap:sixteen-letters!"), "at most 15"),
+        (&format!("{roce} --link connect:here/n"), "different files"),
+        (&format!("{roce} --link listen:device"), "different files"),
+    ] {
+        let (status, why) = outcome(&Vec::from_iter(
+            ["--mac", MAC].into_iter().chain(options.split(' ')),
+        ));
+        assert!(
+            status == Some(2) && why.contains(reason),
+            "{options}: {why}"
+        );
+    }
+}
+
+#[test]
+fn roce_adds_its_netdev_to_the_qemu_arguments() {
+    let path = "/a \"b\",c\nd";
+    let mut command = model();
+    command.args(["--socket=s", "--print-qemu-args=512", "--netdev", path]);
+    command.args([
+        "--protocol=RoCE",
+        "--link= TAP: fifteen-letters\n",
+        "--no-offload",
+    ]);
+    let output = text(command.output().unwrap().stdout);
+    let [.., "-netdev", netdev] = Vec::from_iter(output.lines())[..] else {
+        panic!("{output}");
+    };
+    let address = serde_json::json!({"type": "unix", "path": path});
+    assert_eq!(
+        serde_json::from_str::<serde_json::Value>(netdev).unwrap(),
+        serde_json::json!({"type": "stream", "id": "rnic", "server": false, "addr": address})
+    );
+}

@@ -17,7 +17,7 @@ use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use std::{
     fs::{self, File},
     net::TcpListener,
-    os::unix::net::UnixDatagram,
+    os::unix::net::{UnixDatagram, UnixListener, UnixStream},
     process, thread,
 };
 use tempfile::TempDir;
@@ -63,6 +63,24 @@ fn the_keeper_may_remove_files_but_not_open_them() {
         (File::open(&path).is_ok(), fs::remove_file(&path).is_ok())
     });
     assert_eq!(confined.join().unwrap(), (false, true));
+}
+
+#[test]
+fn the_dialer_may_connect_a_unix_socket_and_make_no_other() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("socket");
+    let _listener = UnixListener::bind(&path).unwrap();
+    let confined = thread::spawn(move || {
+        filter::confine_dialer().unwrap();
+        [
+            UnixStream::connect(&path).is_ok(),
+            UnixListener::bind(path.with_extension("2")).is_ok(),
+            TcpListener::bind("127.0.0.1:0").is_ok(),
+            File::create(path.with_extension("3")).is_ok(),
+            fs::remove_file(&path).is_ok(),
+        ]
+    });
+    assert_eq!(confined.join().unwrap(), [true, false, false, false, false]);
 }
 
 #[test]
