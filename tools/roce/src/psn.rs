@@ -48,6 +48,6 @@ impl Sub for Psn {
 
     #[inline]
     fn sub(self, other: Self) -> u32 {
-        self.0.wrapping_sub(other.0) & MASK
+        Self::new(self.0.wrapping_sub(other.0)).0
     }
 }
