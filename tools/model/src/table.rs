@@ -54,11 +54,18 @@ impl<T: Object> Table<T> {
         Ok(handle)
     }
 
+    /// Has the next [`insert`](Self::insert) use a handle that is new, if any is.
+    pub fn grow(&mut self) {
+        if let Some(handle) = T::HANDLES.clone().nth(self.slots.len()) {
+            self.free.push_front(handle);
+            self.slots.push(None);
+        }
+    }
+
     /// Adds what `make` makes of its handle, and returns that handle.
     pub fn insert(&mut self, make: impl FnOnce(u32) -> T) -> Result<u32> {
-        if self.free.is_empty() && self.slots.len() < T::HANDLES.len() {
-            self.free.extend(T::HANDLES.clone().nth(self.slots.len()));
-            self.slots.push(None);
+        if self.free.is_empty() {
+            self.grow();
         }
         let handle = (self.free.pop_front()).ok_or(Status::INSUFFICIENT_RESOURCES)?;
         self.slots[Self::slot(handle)] = Some(make(handle));

@@ -108,7 +108,13 @@ impl Rnic {
         };
         let id = match kind {
             QpType::GSI => core.qps.insert_at(GSI_QP, make)?,
-            _ => core.qps.insert(make)?,
+            _ if iwarp => core.qps.insert(make)?,
+            // The network may still hold packets for a number that was freed a moment ago, and
+            // the peer's connection manager refuses it as stale.
+            _ => {
+                core.qps.grow();
+                core.qps.insert(make)?
+            }
         };
 
         self.core.qp(id)?.change(Change::Reset)?;
