@@ -17,7 +17,7 @@ pub enum Command {
     Counters,
     /// List the faults that are in force or armed
     Faults,
-    /// Take the adapter's link down, which drops every connection, or bring it back
+    /// Take the adapter's link down, which drops every iWARP connection, or bring it back
     Link {
         #[arg(ignore_case = true)]
         state: LinkState,
@@ -44,7 +44,7 @@ pub enum Command {
         #[arg(value_parser = failure)]
         status: Status,
     },
-    /// Send a wrong CRC in the next frame of a TCP connection that has CRCs
+    /// Send a wrong CRC in the next frame of a TCP connection that has CRCs, or RoCE packet
     CorruptCrc,
     /// Stop all work, while the registers go on answering
     Stall,
