@@ -6,7 +6,7 @@ use crate::driver::*;
 use std::{collections::BTreeSet, env, process};
 
 /// The modules whose tests check the effect of each thing that they ask for.
-const MODULES: [&str; 11] = [
+const MODULES: [&str; 13] = [
     "connections::",
     "cqs::",
     "device::",
@@ -16,6 +16,8 @@ const MODULES: [&str; 11] = [
     "pairing::",
     "regions::",
     "rnic::",
+    "roce::groups::",
+    "roce::verbs::",
     "srqs::",
     "transfers::",
 ];

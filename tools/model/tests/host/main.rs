@@ -24,6 +24,7 @@ mod preemption;
 mod qps;
 mod regions;
 mod rnic;
+mod roce;
 mod sim;
 mod srqs;
 mod stags;

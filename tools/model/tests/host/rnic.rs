@@ -32,15 +32,19 @@ fn the_rnic_opens_once_and_closes_when_empty() {
 
 #[test]
 fn every_verb_checks_the_rnic_handle() {
-    let mut h = Host::new();
+    let mut hosts = [Host::new(), Wire::new().host()];
     let exempt = [Verb::INIT, Verb::TERM, Verb::RNIC_OPEN, Verb::CONSOLE];
     for (verb, name) in Verb::NAMED
         .iter()
         .filter(|(verb, _)| !exempt.contains(verb))
     {
         for filler in [0, 0x7f] {
-            let reply = h.call_raw::<Header>(*verb, &[filler; 1024]);
-            assert_eq!(reply, Err(Status::INVALID_RNIC), "{name}");
+            let call = |h: &mut Host| h.call_raw::<Header>(*verb, &[filler; 1024]);
+            let mut replies = Vec::from_iter(hosts.iter_mut().map(call));
+            // One personality may lack it.
+            replies.retain(|reply| *reply != Err(Status::NOT_IMPLEMENTED));
+            replies.dedup();
+            assert_eq!(replies, [Err(Status::INVALID_RNIC)], "{name}");
         }
     }
 }

@@ -109,6 +109,10 @@ impl Host {
 
     /// Connects two QPs over the local link, as rdma_cm would.
     pub fn connect(&mut self, active: Qp, passive: Qp) {
+        if self.is_roce() {
+            self.activate(active, attributes_for(IP, passive.handle));
+            return self.activate(passive, attributes_for(IP, active.handle));
+        }
         let (listener, port) = self.listen(IP, 0);
         self.dial(active, IP, port);
         self.accept(passive);

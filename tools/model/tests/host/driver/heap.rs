@@ -7,7 +7,10 @@ use std::{
     cell::Cell,
 };
 
-thread_local!(static COUNT: Cell<u64> = const { Cell::new(0) });
+thread_local! {
+    static COUNT: Cell<u64> = const { Cell::new(0) };
+    static BYTES: Cell<i64> = const { Cell::new(0) };
+}
 
 struct Counting;
 
@@ -18,20 +21,23 @@ static ALLOCATOR: Counting = Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         COUNT.set(COUNT.get().wrapping_add(1));
+        BYTES.set(BYTES.get().wrapping_add(layout.size() as i64));
         // SAFETY: The caller's promises are the same.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        BYTES.set(BYTES.get().wrapping_sub(layout.size() as i64));
         // SAFETY: `alloc` had the pointer from `System`, with this layout.
         unsafe { System.dealloc(pointer, layout) }
     }
 }
 
-/// Adds the allocations that `work` makes to `total`.
-pub fn counting<T>(total: &mut u64, work: impl FnOnce() -> T) -> T {
-    let before = COUNT.get();
+/// Adds the allocations that `work` makes to `count`, and what it keeps of them to `bytes`.
+pub fn counting<T>(count: &mut u64, bytes: &mut i64, work: impl FnOnce() -> T) -> T {
+    let before = (COUNT.get(), BYTES.get());
     let result = work();
-    *total += COUNT.get() - before;
+    *count += COUNT.get() - before.0;
+    *bytes += BYTES.get() - before.1;
     result
 }

@@ -9,21 +9,27 @@
 mod macros;
 
 mod connections;
+mod ethernet;
 mod heap;
 mod memory;
+mod packet;
 mod pair;
 mod queues;
+mod roce;
 mod workload;
 
 pub use connections::*;
+pub use ethernet::*;
 pub use memory::*;
+pub use packet::*;
 pub use pair::*;
 pub use queues::*;
+pub use roce::*;
 pub use workload::*;
 
-pub use rnic_model::{timing, Config, Space};
+pub use rnic_model::{timing, Config, Protocol, Space};
 pub use rnic_wr::{
-    address::{Address, PrivateData},
+    address::{Address, Gid, Path, PrivateData},
     cmd::*,
     codes::*,
     completion::{Completion, Extra},
@@ -88,12 +94,15 @@ pub struct Host {
     pub ram: Ram,
     pub rings: Rings,
     pub rnic: Be32,
+    features: Features,
     pub now: Instant,
     pub activity: Activity,
     /// The vectors raised, a bit each, until a test clears them.
     pub interrupts: u64,
     /// The times that the device has allocated memory.
     pub allocations: u64,
+    /// The bytes that it has allocated and not freed.
+    pub heap: i64,
     pub doorbells: u64,
     pub queues: Queues,
     /// The last context or work request id used.
@@ -121,8 +130,11 @@ impl Host {
     pub fn attach(mut device: Device) -> Self {
         let ram = Ram::new();
         device.map(RAM, RAM_SIZE, ram.file(), 0, true).unwrap();
+        let mut info = regs::InfoBlock::default();
+        device.read(Space::Window, 0, info.as_mut_bytes());
         Self {
             device,
+            features: info.features,
             rings: Rings::new(&ram),
             ram,
             rnic: Be32::ZERO,
@@ -130,6 +142,7 @@ impl Host {
             activity: Activity::Busy,
             interrupts: 0,
             allocations: 0,
+            heap: 0,
             doorbells: 0,
             queues: Queues::default(),
             serial: 0xab00_0000_0000_0000,
@@ -168,6 +181,7 @@ impl Host {
             hint_count = self.rings.hints[&0].0.bus(0),
             q2_host_msg_pool = self.rings.events.0.bus(0),
             ivn = regs::IVN,
+            features = self.features & Features::ROCE,
             vectors = MAX_VECTORS as u32,
             notification_rings =
                 std::array::from_fn(|i| Be64::new(self.rings.notifications[i].0.bus(0))),
@@ -192,7 +206,7 @@ impl Host {
 
     pub fn write(&mut self, space: Space, offset: usize, bytes: &[u8]) {
         let write = || self.device.write(space, offset as u64, bytes);
-        heap::counting(&mut self.allocations, write);
+        heap::counting(&mut self.allocations, &mut self.heap, write);
         self.wake();
     }
 
@@ -228,7 +242,7 @@ impl Host {
 
     pub fn step(&mut self) {
         let step = || self.device.step(self.now);
-        self.activity = heap::counting(&mut self.allocations, step);
+        self.activity = heap::counting(&mut self.allocations, &mut self.heap, step);
         self.interrupts |= self.device.take_interrupts();
     }
 

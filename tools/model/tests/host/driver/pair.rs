@@ -48,6 +48,15 @@ impl Pair {
             let srq = if shared { host.srq(32) } else { 0 };
             host.qp_with(|qp| with!(qp, sq_depth = 32, rq_depth = 32, srq_handle = srq))
         });
+        Self::of(medium, hosts, ips, qps)
+    }
+
+    pub fn of(
+        medium: impl Medium + 'static,
+        hosts: Vec<Host>,
+        ips: [String; 2],
+        qps: [Qp; 2],
+    ) -> Self {
         Self {
             medium: Box::new(medium),
             hosts,
@@ -78,8 +87,17 @@ impl Pair {
     }
 
     #[track_caller]
-    pub fn until<T>(&mut self, mut probe: impl FnMut(&mut Self) -> Option<T>) -> T {
-        let end = self.now() + TIMEOUT;
+    pub fn until<T>(&mut self, probe: impl FnMut(&mut Self) -> Option<T>) -> T {
+        self.until_within(TIMEOUT, probe)
+    }
+
+    #[track_caller]
+    pub fn until_within<T>(
+        &mut self,
+        time: Duration,
+        mut probe: impl FnMut(&mut Self) -> Option<T>,
+    ) -> T {
+        let end = self.now() + time;
         loop {
             if let Some(found) = probe(self) {
                 return found;

@@ -187,10 +187,13 @@ impl Host {
         verb!(self, QpQuery, qp_handle = qp.handle).unwrap()
     }
 
-    /// The QP's state, on which QP_QUERY and its ring must agree.
+    /// The QP's state, on which a query and its ring must agree.
     pub fn state(&mut self, qp: Qp) -> QpState {
         self.settle();
-        let state = QpState::new(self.query(qp).qp_state.get().into());
+        let state = match self.is_roce() {
+            true => self.attributes(qp).attributes.state,
+            false => QpState::new(self.query(qp).qp_state.get().into()),
+        };
         let rings = self.rings_of(qp);
         assert_eq!(rings.send.state(&rings.region.area), state);
         state
@@ -202,12 +205,19 @@ impl Host {
 
     /// Asks for a state, and returns the one that the QP took.
     pub fn move_to(&mut self, qp: Qp, state: QpState) -> Result<QpState, Status> {
-        let reply = self.call(with!(self.unchanged(qp), next_qp_state = state))?;
+        let taken = if self.is_roce() {
+            let to = with!(QpAttributes::default(), state = state);
+            self.change(qp, AttributeMask::STATE, to)?;
+            self.attributes(qp).attributes.state
+        } else {
+            let request = with!(self.unchanged(qp), next_qp_state = state);
+            self.call(request)?.qp_state
+        };
         if state == QpState::IDLE {
             self.rings_of(qp).send.discard();
             self.rings_of(qp).receive.discard();
         }
-        Ok(reply.qp_state)
+        Ok(taken)
     }
 
     pub fn destroy(&mut self, qp: Qp) {

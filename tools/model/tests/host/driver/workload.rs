@@ -20,6 +20,14 @@ pub const REMOTE_WORK: [WrType; 7] = [
 /// The type and length of each request.
 pub type Script = Vec<(WrType, u32)>;
 
+/// The generators of a random test's cases: `usual` of them, unless `RNIC_SIM_CASES` asks for more.
+pub fn seeds(usual: u64) -> impl Iterator<Item = Rng> {
+    let cases = std::env::var("RNIC_SIM_CASES").map_or(usual, |text| text.parse().unwrap());
+    (0..cases)
+        .inspect(|seed| println!("seed {seed}"))
+        .map(Rng::with_seed)
+}
+
 /// What a request is to complete with, and to leave in its buffer.
 struct Expected {
     length: u32,
@@ -125,7 +133,9 @@ impl Pair {
         // By side: the requests that are posted, and the receives.
         let mut posted: [[VecDeque<(u64, Expected)>; 2]; 2] = Default::default();
         let mut refused = !starve;
-        let deadline = self.now() + Duration::from_secs(9);
+        // iWARP must be done before a message stops waiting for its receive. RoCE may lose packets.
+        let seconds = if self.host(0).is_roce() { 60 } else { 9 };
+        let deadline = self.now() + Duration::from_secs(seconds);
         while (flows.iter()).any(|flow| flow.requests.len() + flow.receives.len() > 0)
             || posted.iter().flatten().any(|queue| !queue.is_empty())
         {

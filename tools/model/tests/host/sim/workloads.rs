@@ -5,9 +5,6 @@
 use super::*;
 use fastrand::Rng;
 
-/// `RNIC_SIM_CASES` asks for more.
-const CASES: u64 = 24;
-
 fn script(rng: &mut Rng, longest: usize) -> Script {
     let step = |_| {
         let most = longest.min(1 << rng.u32(..19)) as u32;
@@ -18,9 +15,7 @@ fn script(rng: &mut Rng, longest: usize) -> Script {
 
 /// `starves` says whether a responder's own work passes a message that waits for a receive.
 fn check_random_work(addresses: [[usize; 2]; 2], join: fn(Pair) -> Pair, starves: bool) {
-    let cases = std::env::var("RNIC_SIM_CASES").map_or(CASES, |text| text.parse().unwrap());
-    for seed in 0..cases {
-        let rng = &mut Rng::with_seed(seed);
+    for (seed, ref mut rng) in (0..).zip(seeds(24)) {
         let link = Link {
             latency: Duration::from_micros(1 << rng.u32(..13)),
             buffer: rng.usize(600..1200) << rng.u32(..9),
@@ -28,7 +23,7 @@ fn check_random_work(addresses: [[usize; 2]; 2], join: fn(Pair) -> Pair, starves
             splits: rng.u32(..4) > 0,
         };
         let [crc, shared, swapped, starve] = [1, 2, 4, 8].map(|bit| seed & bit != 0);
-        println!("seed {seed}: {link:?}");
+        println!("{link:?}");
         let mut scripts = [(); 2].map(|()| script(rng, 32 * link.buffer));
         // A side can be starved only if a message comes.
         scripts[0][12].0 = WrType::SEND;
