@@ -3,7 +3,7 @@
 //! Random verbs, between random work and before random register accesses.
 
 use super::{
-    world::{World, ARENA, ARENA_PAGES},
+    world::{any_host, World, ARENA, ARENA_PAGES},
     Dice,
 };
 use crate::driver::*;
@@ -79,7 +79,12 @@ fn verb(h: &mut Host, known: &mut Handles, dice: &mut Dice) -> Option<()> {
         }};
         ($($request:tt)*) => { send!(= request!(h, $($request)*)) };
     }
-    match dice.pick(Verb::NAMED).0 {
+    let mut chosen = dice.pick(Verb::NAMED);
+    if h.is_roce() && chosen.1.starts_with("EP_") && !dice.one_in(8) {
+        chosen.0 = Verb::QP_SET_ATTRIBUTES;
+    }
+    let (ip, group) = (dice.pick(&[IP, IPV6[0], IPV4[1]]), gid(dice.pick(&GROUPS)));
+    match chosen.0 {
         Verb::RNIC_OPEN => _ = send!(= RnicOpen::default()),
         Verb::INIT => _ = send!(= h.init()),
         Verb::RNIC_QUERY => _ = send!(RnicQuery),
@@ -194,7 +199,11 @@ fn verb(h: &mut Host, known: &mut Handles, dice: &mut Dice) -> Option<()> {
                 pd_id = pd,
                 ring_stag = ring,
                 context_handle = context,
-                srq_handle = dice.pick(&[0, srq])
+                srq_handle = dice.pick(&[0, srq]),
+                flags = dice.pick(&[USER, USER, KERNEL]),
+                qp_type = dice
+                    .pick(&QpType::NAMED[..if h.is_roce() { 4 } else { 1 }])
+                    .0
             );
             known.qps.push(send!(= request).qp_handle.get());
         }
@@ -251,6 +260,27 @@ fn verb(h: &mut Host, known: &mut Handles, dice: &mut Dice) -> Option<()> {
         Verb::EP_QUERY => _ = send!(EpQuery, ep_handle = dice.pick(&[ep, cr])),
         Verb::EP_DESTROY => _ = send!(EpDestroy, ep_handle = ep),
 
+        Verb::PORT_MODIFY => _ = send!(PortModify, mtu = 128 << small),
+        Verb::GID_ADD => _ = send!(= h.adding_gid(small, ip)),
+        Verb::GID_DELETE => _ = send!(GidDelete, index = small),
+        Verb::QP_GET_ATTRIBUTES => _ = send!(QpGetAttributes, qp_handle = qp),
+        Verb::QP_SET_ATTRIBUTES => {
+            let to = attributes_for(ip, dice.pick(&known.qps));
+            let way = [QpState::IDLE, QpState::INIT, QpState::RTR, QpState::RTS];
+            for &state in dice.pick(&[&way[..], &way[1..3], &[state]]) {
+                let mask = required(dice.pick(&[QpType::RC, QpType::RC, QpType::UD]), state);
+                let attributes = with!(to, state = state, min_rnr_timer = 31u8);
+                send!(
+                    QpSetAttributes,
+                    qp_handle = qp,
+                    mask = mask,
+                    attributes = attributes
+                );
+            }
+        }
+        Verb::MCAST_ATTACH => _ = send!(McastAttach, qp_handle = qp, group = group),
+        Verb::MCAST_DETACH => _ = send!(McastDetach, qp_handle = qp, group = group),
+
         Verb::BUF_ALLOC => {
             let reply = send!(BufAlloc, size = dice.edge());
             known.buffers.push((reply.offset.get(), reply.size.get()));
@@ -297,7 +327,7 @@ fn close(h: &mut Host, known: &Handles) {
 }
 
 fn poke(h: &mut Host, dice: &mut Dice) {
-    let space = [Space::Config, Space::Window, Space::Doorbells][dice.0.usize(..3)];
+    let space = [Space::Config, Space::Window, Space::Doorbells][dice.below(3)];
     let near = dice.pick(&[
         0,
         regs::RESET,
@@ -331,7 +361,7 @@ fn assert_still_serves(h: &mut Host) {
 
 pub fn case(dice: &mut Dice) -> u64 {
     let modes = MODES | RnicFlags::new(dice.within(0..256) as u16);
-    let mut world = World::new(Host::with(&Config::new(MAC), modes), dice);
+    let mut world = World::new(any_host(modes, dice), dice);
     world.orderly = false;
     let inputs = catch_unwind(AssertUnwindSafe(|| play(&mut world, dice)));
     let inputs = inputs.unwrap_or_else(|panic| {
@@ -370,10 +400,13 @@ fn play(world: &mut World, dice: &mut Dice) -> u64 {
     for pair in world.qps.chunks(2) {
         h.connect(pair[0], pair[1]);
     }
-    known.endpoints.push(h.listen(IP, 7).0);
+    if !h.is_roce() {
+        known.endpoints.push(h.listen(IP, 7).0);
+    }
 
-    let steps = dice.within(10..400);
-    for _ in 0..steps {
+    let (closes, most, mut steps) = (dice.one_in(2), dice.within(10..400), 0);
+    while steps < most && !dice.is_spent() {
+        steps += 1;
         match dice.within(0..20) {
             0 => world.pass_time(dice),
             1 => world
@@ -391,7 +424,7 @@ fn play(world: &mut World, dice: &mut Dice) -> u64 {
             world.drain();
         }
     }
-    if dice.one_in(2) {
+    if closes {
         close(&mut world.host, &known);
     }
     (0..20).for_each(|_| poke(&mut world.host, dice));

@@ -21,8 +21,8 @@ fn any_image(dice: &mut Dice) -> (ImageType, Vec<u8>, Vec<u8>) {
 
 fn spoil(bytes: &mut Vec<u8>, dice: &mut Dice) {
     match dice.within(0..6) {
-        0 => bytes.truncate(dice.0.usize(..=bytes.len())),
-        1 => bytes.push(dice.0.u8(..)),
+        0 => bytes.truncate(dice.below(bytes.len() + 1)),
+        1 => bytes.push(dice.byte()),
         2 | 3 => dice.damage(bytes),
         _ => {}
     }

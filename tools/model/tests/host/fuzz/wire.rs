@@ -56,7 +56,7 @@ impl Peer {
     }
 
     fn send(&mut self, h: &mut Host, bytes: &[u8], dice: &mut Dice) {
-        let (first, rest) = bytes.split_at(dice.0.usize(..=bytes.len()));
+        let (first, rest) = bytes.split_at(dice.below(bytes.len() + 1));
         for part in [first, rest] {
             let _ = self.socket.write_all(part);
             if dice.one_in(2) {
@@ -73,7 +73,7 @@ impl Peer {
         startup.markers = dice.one_in(10);
         let mut bytes = startup.encode();
         if dice.one_in(10) {
-            dice.damage(&mut bytes[12..]);
+            (0..dice.within(1..4)).for_each(|_| dice.damage(&mut bytes[12..]));
         }
         self.send(h, &bytes, dice);
         self.exchange(h);
@@ -126,7 +126,7 @@ impl Peer {
         let mut body = match opcode {
             Opcode::ReadRequest => Some(Control::Read {
                 sink_stag: 1,
-                sink_offset: dice.0.u64(..),
+                sink_offset: u64::from(dice.edge()) << dice.pick(&[0, 32]),
                 length,
                 stag,
                 offset,
@@ -206,6 +206,9 @@ impl Peer {
         if dice.one_in(3 * world.rarity) {
             dice.damage(&mut frame);
         }
+        if segment.opcode == Opcode::Terminate {
+            frame.extend(dice.bytes(segment.length.min(64) as usize));
+        }
         frame.resize(fpdu::size(segment.size()), 0xee);
         Sealer::new(self.crc, false).seal(&mut frame, segment.size());
         if dice.one_in(10 * world.rarity) {
@@ -214,7 +217,19 @@ impl Peer {
         self.send(&mut world.host, &frame, dice);
     }
 
+    /// Any bytes as a segment, with the right length and CRC.
+    fn send_noise(&mut self, h: &mut Host, dice: &mut Dice) {
+        let length = dice.below(96);
+        let mut frame = [&(length as u16).to_be_bytes()[..], &dice.bytes(length)].concat();
+        frame.resize(fpdu::size(length), 0);
+        Sealer::new(self.crc, false).seal(&mut frame, length);
+        self.send(h, &frame, dice);
+    }
+
     fn send_message(&mut self, world: &mut World, dice: &mut Dice) {
+        if dice.one_in(3 * world.rarity) {
+            return self.send_noise(&mut world.host, dice);
+        }
         self.note_requests();
         let (mut rest, body) = self.message(world, dice);
         while body.is_none() && dice.one_in(3) {
@@ -300,7 +315,7 @@ pub fn case(dice: &mut Dice) -> u64 {
             length: 0,
         };
         peer.send_segment(&mut world, ready, None, dice);
-        while messages < 100 && world.host.state(qp) != QpState::ERROR {
+        while messages < 100 && !dice.is_spent() && world.host.state(qp) != QpState::ERROR {
             match dice.within(0..100) {
                 0 => _ = peer.socket.shutdown(Shutdown::Write),
                 1 => _ = world.host.move_to(qp, QpState::CLOSING),

@@ -83,8 +83,10 @@ impl World {
                     4
                 }
             });
+            let services = [QpType::RC, QpType::RC, QpType::UC, QpType::UD];
             let request = with!(
                 h.qp_request(dice.pick(&cqs)),
+                qp_type = dice.pick(&services[..if h.is_roce() { 4 } else { 1 }]),
                 rq_cq_handle = dice.pick(&cqs),
                 context_handle = context,
                 srq_handle = dice.pick(&[0, 0, srq]),
@@ -135,7 +137,7 @@ impl World {
             .collect()
     }
 
-    fn request(&self, dice: &mut Dice) -> (SendRequest, Vec<Sge>) {
+    fn request(&self, qp: Qp, dice: &mut Dice) -> (SendRequest, Vec<Sge>) {
         let [.., fast, type_1, type_2, _] = self.keys[..8] else {
             unreachable!()
         };
@@ -146,13 +148,25 @@ impl World {
             WrType::RDMA_READ,
             WrType::FETCH_ADD,
         ];
+        let service = self.host.queues.qps[&qp.handle].created.qp_type;
         let kind = match dice.one_in(self.rarity.isqrt()) {
             true => dice.pick(WrType::NAMED).0,
+            false if service.is_datagram() => WrType::SEND,
+            false if service == QpType::UC => dice.pick(&safe[..2]),
             false => dice.pick(&safe),
         };
         let target = self.piece(dice);
         let (mut request, mut list) = (work_on(kind, target), self.list(dice, 2));
         match kind {
+            _ if service.is_datagram() => {
+                let to = dice.pick(&[IP, IPV6[0], IPV4[1], IPV6[1], GROUPS[0], GROUPS[1]]);
+                let number = if GROUPS.contains(&to) {
+                    MULTICAST_QP
+                } else {
+                    self.any_qp(dice).handle
+                };
+                request = datagram(kind, path(to), number, QKEY);
+            }
             WrType::MW_BIND => {
                 let (window, kind) =
                     dice.pick(&[(type_1, MemFlags::NONE), (type_2, MemFlags::WINDOW_TYPE_2)]);
@@ -198,7 +212,7 @@ impl World {
 
     /// Posts a send, a receive or a shared receive, unless the host's own checks refuse it.
     pub fn post(&mut self, qp: Qp, dice: &mut Dice) {
-        let ((request, list), mut pieces) = (self.request(dice), self.list(dice, 1));
+        let ((request, list), mut pieces) = (self.request(qp, dice), self.list(dice, 1));
         pieces.push(Sge::new(self.keys[0], VA, LENGTH as u32));
         let h = &mut self.host;
         let (data, pieces) = ([0xee; 64], pieces.into_iter());
@@ -265,16 +279,33 @@ impl World {
         self.host.advance(Duration::from_micros(micros));
     }
 
-    fn reconnect(&mut self, a: Qp, b: Qp, dice: &mut Dice) {
-        for qp in [a, b] {
-            self.drain();
-            // Entries that come meanwhile would be for work that IDLE has discarded.
+    fn fail(&mut self, qp: Qp) {
+        // RoCE has no such move.
+        if !self.host.is_roce() || self.host.attributes(qp).attributes.state != QpState::IDLE {
             self.host.move_to(qp, QpState::ERROR).unwrap();
-            self.drain();
-            self.host.move_to(qp, QpState::IDLE).unwrap();
         }
+    }
+
+    pub fn reset(&mut self, qp: Qp) {
         self.drain();
-        if a == b || dice.one_in(2) {
+        // Entries that come meanwhile would be for work that IDLE has discarded.
+        self.fail(qp);
+        self.drain();
+        self.host.move_to(qp, QpState::IDLE).unwrap();
+        self.drain();
+    }
+
+    fn reconnect(&mut self, a: Qp, b: Qp, dice: &mut Dice) {
+        self.reset(a);
+        self.reset(b);
+        if self.host.is_roce() {
+            // Short waits for ever would cost a step each.
+            let to = |peer: Qp| with!(attributes_for(IP, peer.handle), min_rnr_timer = 31u8);
+            self.host.activate(a, to(b));
+            if a != b {
+                self.host.activate(b, to(a));
+            }
+        } else if a == b || dice.one_in(2) {
             self.host.pair(a, b);
             let _ = verb!(
                 self.host,
@@ -308,7 +339,7 @@ impl World {
     }
 
     pub fn any_qp(&self, dice: &mut Dice) -> Qp {
-        self.qps[dice.0.usize(..self.qps.len())]
+        self.qps[dice.below(self.qps.len())]
     }
 
     /// Does one thing that a process could do.
@@ -323,7 +354,13 @@ impl World {
             10 => self.pass_time(dice),
             11 => self.host.arm(qp.cq, dice.pick(Notify::NAMED).0),
             12 if dice.one_in(3) => {
-                let state = dice.pick(&[QpState::CLOSING, QpState::TERMINATE, QpState::ERROR]);
+                let state = dice.pick(&[
+                    QpState::CLOSING,
+                    QpState::TERMINATE,
+                    QpState::SQD,
+                    QpState::RTS,
+                    QpState::ERROR,
+                ]);
                 let _ = self.host.move_to(qp, state);
             }
             13 if dice.one_in(10) => _ = self.host.dealloc(dice.pick(&self.keys)),
@@ -340,8 +377,11 @@ impl World {
 
     /// Checks that all work ends, that only writable memory has changed, and that others can go on.
     pub fn finish(mut self) {
-        for &qp in &self.qps {
-            self.host.move_to(qp, QpState::ERROR).unwrap();
+        for qp in self.qps.clone() {
+            if self.host.is_roce() {
+                let _ = self.host.move_to(qp, QpState::INIT);
+            }
+            self.fail(qp);
         }
         loop {
             let found = self.drain();
@@ -365,8 +405,32 @@ impl World {
             area.assert_holds(MARGIN, &pattern(LENGTH));
         }
         let (a, b) = (self.host.qp(), self.host.qp());
-        self.host.pair(a, b);
-        self.host.pair(b, a);
+        if self.host.is_roce() {
+            self.host.connect(a, b);
+        } else {
+            self.host.pair(a, b);
+            self.host.pair(b, a);
+        }
         self.host.assert_carries(a, b);
     }
+}
+
+/// An open adapter of either personality, with the address [`IP`].
+pub fn any_host(modes: RnicFlags, dice: &mut Dice) -> Host {
+    match dice.one_in(2) {
+        true => Wire::new().host_with(modes),
+        false => Host::with(&Config::new(MAC), modes),
+    }
+}
+
+/// Random work on the local link.
+pub fn case(dice: &mut Dice) -> u64 {
+    let mut world = World::new(any_host(MODES, dice), dice);
+    let (most, mut steps) = (dice.within(10..400), 0);
+    while steps < most && !dice.is_spent() {
+        world.act(dice);
+        steps += 1;
+    }
+    world.finish();
+    steps.into()
 }

@@ -1,0 +1,31 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Gives libFuzzer's inputs to the fuzz target that `RNIC_FUZZ_TARGET` names.
+
+#![no_main]
+
+#[allow(
+    dead_code,
+    unused_imports,
+    unused_macros,
+    reason = "other tests use the rest"
+)]
+#[macro_use]
+#[path = "../../model/tests/host/driver/mod.rs"]
+mod driver;
+#[allow(dead_code, reason = "seeds are for the host tests")]
+#[path = "../../model/tests/host/fuzz/mod.rs"]
+mod fuzz;
+
+use std::{env, panic, sync::LazyLock};
+
+static TARGET: LazyLock<String> =
+    LazyLock::new(|| env::var("RNIC_FUZZ_TARGET").expect("RNIC_FUZZ_TARGET"));
+
+libfuzzer_sys::fuzz_target!(
+    // Its hook would abort even on a panic that a case catches. The others still end the run.
+    init: drop(panic::take_hook()),
+    |input: &[u8]| {
+        fuzz::guided(&TARGET, input);
+    }
+);
