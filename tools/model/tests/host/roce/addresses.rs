@@ -187,3 +187,16 @@ fn a_local_qp_cannot_reach_one_that_is_connected_elsewhere() {
     assert!(region.area.is_blank());
     assert_eq!(p.state(), QpState::RTS);
 }
+
+#[test]
+fn a_frame_from_the_wire_cannot_pass_for_one_from_the_local_link() {
+    let mut p = Peer::new(QpType::RC);
+    let ((a, b), target) = (p.host.connected(), p.host.blank(8));
+    let packet = p.packet_on(op::WRITE_ONLY, 0, target.whole(), &[1; 8]);
+    assert_eq!(
+        p.send(with!(packet.clone(), from = packet.to, qp = b.handle)),
+        []
+    );
+    assert!(target.area.is_blank());
+    p.host.assert_carries(a, b);
+}

@@ -151,6 +151,18 @@ fn a_datagram_that_cannot_be_delivered_is_dropped_silently_and_counted() {
 }
 
 #[test]
+fn a_receive_with_a_wrong_key_fails_its_qp() {
+    for (link, service) in each(BOTH, [QpType::UD, QpType::UC]) {
+        let mut r = Rig::new(link, service);
+        let source = r.host(0).filled(8).whole();
+        r.post_receive(1, &[Sge::new(0xdead_beef, VA, 100)]);
+        assert_eq!(r.run(r.message(WrType::SEND), &[source]).status, Status::OK);
+        assert_eq!(r.poll(1)[0].outcome, Outcome::LocalProtection);
+        assert_eq!([r.state(0), r.state(1)], [QpState::RTS, QpState::ERROR]);
+    }
+}
+
+#[test]
 fn a_datagram_above_the_ports_mtu_fails_and_never_arrives() {
     for (link, mtu) in each(BOTH, [1024, 4096]) {
         let mut r = Rig::new(link, QpType::UD);

@@ -231,3 +231,26 @@ fn a_region_that_goes_during_a_transfer_is_not_touched_again() {
         regions[1 - side].area.assert_holds(0, &pattern(3000));
     }
 }
+
+#[test]
+fn a_receiver_that_overruns_its_cq_harms_no_other() {
+    for (link, service) in each(BOTH, [QpType::RC, QpType::UC, QpType::UD]) {
+        let mut r = Rig::idle(link, |h| h.qp_of(service));
+        let h = r.host(1);
+        let cq = h.cq(2);
+        let request = with!(h.qp_request(cq), qp_type = service);
+        r.qps[1] = h.create_qp(request);
+        let mut r = r.activated(|a| a);
+        let (a, b) = r.host(0).connected();
+        for _ in 0..8 {
+            r.receive(1, 40);
+            r.send(&[]);
+        }
+        r.settle();
+        assert!(r.host(1).events().contains(&(cq, EventId::CQ_OVERFLOW)));
+        assert_eq!(r.state(1), QpState::ERROR);
+        let lost = r.await_all(0, 8).iter().any(|c| c.status != Status::OK);
+        assert_eq!(lost, service == QpType::RC);
+        r.host(0).assert_carries(a, b);
+    }
+}

@@ -130,6 +130,15 @@ fn each_request_has_its_opcodes_and_headers() {
 }
 
 #[test]
+fn a_limited_member_of_the_partition_and_a_tag_with_only_a_priority_will_do() {
+    let mut p = Peer::new(QpType::RC);
+    let limited = with!(p.packet(WRITE_ONLY, 0, &[]), pkey = 0x7fffu16);
+    assert_eq!(verdicts(&p.send(limited)), [(syndrome::ACK, 0)]);
+    let tagged = with!(p.packet(WRITE_ONLY, 1, &[]), vlan = Some(0x6000u16));
+    assert_eq!(verdicts(&p.send(tagged)), [(syndrome::ACK, 1)]);
+}
+
+#[test]
 fn any_id_source_port_and_udp_checksum_will_do() {
     for link in WIRES {
         let mut p = Peer::with(link, QpType::RC, |a| a);

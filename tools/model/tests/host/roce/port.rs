@@ -57,6 +57,24 @@ fn qps_take_turns_at_a_port_that_has_no_room() {
 }
 
 #[test]
+fn many_senders_share_a_window_and_none_waits_for_its_timer() {
+    const LENGTH: u32 = 40 * MTU;
+    let mut r = Rig::new(WIRE, QpType::RC);
+    let [near, far] = [0, 1].map(|side| r.host(side).repeated(1 << 20).sge(0, LENGTH));
+    let pairs = [(); 100].map(|()| another_pair(&mut r, QpType::RC));
+    for [qp, _] in pairs {
+        r.host(0)
+            .post(qp, work_on(WrType::RDMA_WRITE, far), &[near]);
+    }
+    r.advance(10 * MILLISECOND);
+    assert_eq!(
+        pairs.map(|[qp, _]| r.host(0).outcome(qp)),
+        [Ok(LENGTH); 100]
+    );
+    assert_eq!(r.counter(0, Counter::RETRANSMITS), 0);
+}
+
+#[test]
 fn full_ports_on_both_sides_do_not_deadlock() {
     let mut r = Rig::new(WIRE, QpType::RC);
     narrow(&r.wire);

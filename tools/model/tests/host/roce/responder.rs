@@ -207,3 +207,17 @@ fn a_key_that_cannot_be_invalidated_is_not_acknowledged() {
     assert!(matches!(p.results()[..], [(status, 0)] if status != Status::OK));
     assert_eq!(p.state(), QpState::ERROR);
 }
+
+#[test]
+fn the_largest_read_is_a_duplicate_when_it_comes_again() {
+    let mut p = Peer::with(WIRE, QpType::RC, |a| with!(a, path_mtu = 256));
+    let source = p.host.repeated(MAX_MESSAGE as usize).sge(0, MAX_MESSAGE);
+    p.wire.lock().room = 1;
+    p.wire.lock().pace = MILLISECOND / 100;
+    for _ in 0..2 {
+        let mut sent = p.send(p.packet_on(READ, 0, source, &[]));
+        sent.extend(p.wait(4 * MILLISECOND));
+        assert!(outline(&sent).contains(&(READ_FIRST, 0)));
+    }
+    assert_eq!(p.host.counter(Counter::DUPLICATES), 1);
+}

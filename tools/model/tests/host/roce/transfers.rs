@@ -263,3 +263,34 @@ fn steady_traffic_on_the_local_link_allocates_nothing() {
     (0..3).for_each(|_| _ = round());
     assert!(round());
 }
+
+#[test]
+fn a_region_that_straddles_two_pages_ends_at_its_last_byte() {
+    for (link, length) in each(BOTH, [2, 3]) {
+        let mut r = Rig::new(link, QpType::RC);
+        let (source, h) = (r.host(0).filled(length), r.host(1));
+        let area = h.ram.scattered(2 * PAGE_SIZE);
+        let request = with!(
+            h.registration(&area.pages(), 2, ALL_RIGHTS),
+            pages.fbo = 4095
+        );
+        let target = Sge::new(h.register(request, &[]), VA, 0);
+        let done = r.run(work_on(WrType::RDMA_WRITE, target), &[source.whole()]);
+        assert_eq!(done.status == Status::OK, length == 2);
+        area.assert_holds(4095, &pattern(if length == 2 { 2 } else { 0 }));
+    }
+}
+
+/// At the smallest MTU it takes half of all PSNs.
+#[test]
+fn the_largest_message_crosses_the_local_link() {
+    let mut r = Rig::with(BOTH[1], QpType::RC, |a| with!(a, path_mtu = 256));
+    let [source, sink] = [(); 2].map(|()| r.host(0).repeated(MAX_MESSAGE as usize));
+    let (from, to) = (source.sge(0, MAX_MESSAGE), sink.sge(0, MAX_MESSAGE));
+    r.post_receive(1, &[to]);
+    r.post(0, work(WrType::SEND), &[from]);
+    r.post(0, work_on(WrType::RDMA_READ, from), &[to]);
+    r.assert_done(0, &[MAX_MESSAGE; 2]);
+    r.assert_done(1, &[MAX_MESSAGE]);
+    r.assert_carries(0);
+}
