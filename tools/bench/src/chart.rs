@@ -10,9 +10,12 @@ use crate::{
 
 /// The edges of the plot, in a picture of 640 by 400.
 const LEFT: f64 = 70.0;
-const RIGHT: f64 = 580.0;
+const RIGHT: f64 = 570.0;
 const TOP: f64 = 60.0;
 const BOTTOM: f64 = 350.0;
+
+/// In the order of [`Kind::ALL`].
+const COLOURS: [&str; Kind::ALL.len()] = ["#0072b2", "#cc79a7", "#d55e00", "#009e73"];
 
 /// A device's points: sizes and values.
 type Line = (Kind, Vec<(u32, f64)>);
@@ -89,7 +92,7 @@ fn draw(title: &str, caption: &str, lines: &[Line]) -> Option<String> {
 
     // The peers' lines may meet, so each name keeps clear of those before it.
     let mut names: Vec<f64> = Vec::new();
-    for ((kind, points), colour) in lines.iter().zip(["#0072b2", "#d55e00", "#009e73"]) {
+    for ((kind, points), colour) in lines.iter().zip(COLOURS) {
         let places: Vec<_> = points
             .iter()
             .map(|&(size, v)| (x(size), y(v.log10())))
@@ -131,7 +134,7 @@ mod tests {
     fn points_land_on_logarithmic_axes() {
         let line = (Kind::Rnic, vec![(64, 1.0), (8192, 10.0)]);
         let svg = draw("", "R&D", &[line]).unwrap();
-        assert!(svg.contains(r#"points="70.0,350.0 325.0,205.0""#), "{svg}");
+        assert!(svg.contains(r#"points="70.0,350.0 320.0,205.0""#), "{svg}");
         assert!(svg.contains("R&amp;D"));
         assert_eq!(draw("", "", &[(Kind::Siw, Vec::new())]), None);
     }

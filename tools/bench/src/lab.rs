@@ -140,7 +140,12 @@ impl Lab {
                             let model = Model::under(lab)?;
                             let grown = model.resident_kib()? - resident_before;
                             let each = grown / count.parse::<f64>()?;
-                            vec![("model_memory", each), ("model_cpu", model.load()?)]
+                            vec![
+                                ("model_memory", each),
+                                // Both ends of each connection are in this model.
+                                ("model_memory_qp", each / 2.0),
+                                ("model_cpu", model.load()?),
+                            ]
                         }
                         _ => bail!("a guest asked for the unknown probe {probe:?}"),
                     };

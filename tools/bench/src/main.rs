@@ -19,7 +19,8 @@ use rows::{Kind, Row};
 use samples::Samples;
 use std::{collections::BTreeMap, fs, path::PathBuf};
 
-/// Measures rnic beside siw, rxe and the host's own limits. Run it on an idle machine.
+/// Measures both of rnic's personalities beside siw, rxe and the host's own limits. Run it on an
+/// idle machine.
 #[derive(Parser)]
 #[command(name = "rnic-bench", version)]
 struct Options {
@@ -28,7 +29,7 @@ struct Options {
     rows: Vec<String>,
     /// The devices to measure, separated by commas
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    #[arg(default_value = "rnic,siw,rxe")]
+    #[arg(default_value = "rnic,rnic-roce,siw,rxe")]
     devices: Vec<Kind>,
     /// How often to measure each row on each device
     #[arg(long, value_name = "N", default_value_t = 5)]

@@ -37,12 +37,13 @@ fn cell(series: Option<&Series>) -> String {
 
 /// The aims that can be judged, the host's limit first.
 fn verdicts(row: &Row, samples: &Samples) -> String {
-    let texts = row.aims.iter().rev().filter_map(|&aim| {
-        let verdict = samples.judge(row, aim)?;
+    let texts = row.aims.iter().rev().filter_map(|&(kind, aim)| {
+        let verdict = samples.judge(row, kind, aim)?;
         let word = if verdict.met { "meets" } else { "SHORT of" };
         let reached = verdict.reached;
-        Some(match aim {
+        let text = match aim {
             Aim::Peer(times) => format!("{}x the better peer, {word} {times}x", number(reached)),
+            Aim::Rxe(times) => format!("{}x rxe, {word} {times}x", number(reached)),
             Aim::Limit(limit, part) => {
                 format!(
                     "{:.0}% of {limit}, {word} {:.0}%",
@@ -52,7 +53,8 @@ fn verdicts(row: &Row, samples: &Samples) -> String {
             }
             Aim::AtLeast(bound) => format!("{word} at least {bound}"),
             Aim::AtMost(bound) => format!("{word} at most {bound}"),
-        })
+        };
+        Some(format!("{}: {text}", kind.name()))
     });
     texts.collect::<Vec<_>>().join("; ")
 }
@@ -66,26 +68,28 @@ impl Conditions {
     }
 }
 
+fn widest<'a>(column: impl Iterator<Item = &'a str>) -> usize {
+    column.map(|text| text.chars().count()).max().unwrap_or(0)
+}
+
 pub fn table(rows: &[Row], samples: &Samples, conditions: &Conditions) -> String {
-    let mut lines = vec![["Work", "Unit", "rnic", "siw", "rxe", "Aims"].map(String::from)];
+    let names = Kind::ALL.map(|kind| kind.name().to_owned());
+    let mut lines = vec![("Work", "Unit", names, "Aims".to_owned())];
     lines.extend(rows.iter().map(|row| {
-        let [rnic, siw, rxe] = Kind::ALL.map(|kind| cell(samples.series(&row.name, kind)));
-        [
-            row.title.clone(),
-            row.unit.into(),
-            rnic,
-            siw,
-            rxe,
-            verdicts(row, samples),
-        ]
+        let cells = Kind::ALL.map(|kind| cell(samples.series(&row.name, kind)));
+        (&*row.title, row.unit, cells, verdicts(row, samples))
     }));
-    let widest = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
-    let [w0, w1, w2, w3, w4] = [0, 1, 2, 3, 4].map(|column| widest(column).unwrap_or(0));
+    let work_width = widest(lines.iter().map(|line| line.0));
+    let unit_width = widest(lines.iter().map(|line| line.1));
 
     let mut text = format!("{}, ± half the range\n\n", conditions.caption());
-    for [work, unit, rnic, siw, rxe, aims] in &lines {
-        let line = format!("{work:w0$}  {unit:w1$}  {rnic:>w2$}  {siw:>w3$}  {rxe:>w4$}  {aims}");
-        text += line.trim_end();
+    for (work, unit, cells, aims) in &lines {
+        let mut line = format!("{work:work_width$}  {unit:unit_width$}  ");
+        for (column, cell) in cells.iter().enumerate() {
+            let width = widest(lines.iter().map(|line| &*line.2[column]));
+            line += &format!("{cell:>width$}  ");
+        }
+        text += (line + aims).trim_end();
         text.push('\n');
     }
     if conditions.accelerator == "TCG" {
@@ -105,15 +109,25 @@ fn row_json(row: &Row, samples: &Samples) -> Value {
         });
         Some((kind.name().to_owned(), figures))
     });
-    let aims = row.aims.iter().map(|&aim| {
+    let aims = row.aims.iter().map(|&(kind, aim)| {
         let (against, bound) = match aim {
             Aim::Peer(times) => ("better peer", times),
+            Aim::Rxe(times) => ("rxe", times),
             Aim::Limit(limit, part) => (limit, part),
             Aim::AtLeast(bound) => ("at least", bound),
             Aim::AtMost(bound) => ("at most", bound),
         };
-        let (reached, met) = samples.judge(row, aim).map(|v| (v.reached, v.met)).unzip();
-        json!({ "against": against, "aim": bound, "reached": reached, "met": met })
+        let (reached, met) = samples
+            .judge(row, kind, aim)
+            .map(|v| (v.reached, v.met))
+            .unzip();
+        json!({
+            "device": kind.name(),
+            "against": against,
+            "aim": bound,
+            "reached": reached,
+            "met": met,
+        })
     });
     json!({
         "name": row.name,
@@ -144,7 +158,7 @@ mod tests {
     fn a_missed_aim_and_a_failure_both_show() {
         let mut samples = Samples::default();
         samples.add("host-memcpy-idle", Kind::Rnic, Some(20000.0));
-        for (kind, value) in Kind::ALL.into_iter().zip([9000.0, 180.0, 29.0]) {
+        for (kind, value) in Kind::ALL.into_iter().zip([9000.0, 8000.0, 180.0, 29.0]) {
             samples.add("local-write", kind, Some(value));
         }
         samples.add("local-write", Kind::Rxe, None);
@@ -152,12 +166,25 @@ mod tests {
         let row = rows.iter().find(|row| row.name == "local-write").unwrap();
         assert_eq!(
             verdicts(row, &samples),
-            "45% of host-memcpy-idle, SHORT of 50%; 50.0x the better peer, meets 40x"
+            "rnic: 45% of host-memcpy-idle, SHORT of 50%; rnic: 50.0x the better peer, meets 40x"
         );
         assert_eq!(
             cell(samples.series(&row.name, Kind::Rxe)),
             "29.0 (1 failed)"
         );
         assert_eq!(row_json(row, &samples)["aims"][1]["met"], false);
+    }
+
+    #[test]
+    fn roce_is_held_against_rxe_alone() {
+        let mut samples = Samples::default();
+        samples.add("wire-write", Kind::RnicRoce, Some(294.0));
+        samples.add("wire-write", Kind::Rxe, Some(6.0));
+        let rows = crate::rows::all();
+        let row = rows.iter().find(|row| row.name == "wire-write").unwrap();
+        assert_eq!(
+            verdicts(row, &samples),
+            "rnic-roce: 49.0x rxe, SHORT of 50x"
+        );
     }
 }

@@ -7,17 +7,19 @@ use clap::ValueEnum;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Kind {
     Rnic,
+    RnicRoce,
     Siw,
     Rxe,
 }
 
 impl Kind {
-    pub const PEERS: [Self; 2] = [Self::Siw, Self::Rxe];
-    pub const ALL: [Self; 3] = [Self::Rnic, Self::Siw, Self::Rxe];
+    pub const ALL: [Self; 4] = [Self::Rnic, Self::RnicRoce, Self::Siw, Self::Rxe];
+    const PERSONALITIES: [Self; 2] = [Self::Rnic, Self::RnicRoce];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Rnic => "rnic",
+            Self::RnicRoce => "rnic-roce",
             Self::Siw => "siw",
             Self::Rxe => "rxe",
         }
@@ -36,11 +38,13 @@ pub enum Setting {
     LargeGuest,
 }
 
-/// What rnic's median should reach.
+/// What the median of one of rnic's personalities should reach.
 #[derive(Clone, Copy)]
 pub enum Aim {
     /// This many times better than the better peer.
     Peer(f64),
+    /// This many times better than rxe.
+    Rxe(f64),
     /// This part of another row, which is a limit of the host.
     Limit(&'static str, f64),
     AtLeast(f64),
@@ -61,9 +65,8 @@ pub struct Row {
     /// A function of `guest.sh` with its arguments, and which of its results this row takes.
     pub job: String,
     pub field: &'static str,
-    /// Whether siw and rxe are measured too.
-    pub compared: bool,
-    pub aims: Vec<Aim>,
+    pub devices: &'static [Kind],
+    pub aims: Vec<(Kind, Aim)>,
     /// The chart that it is a point of, and the message size there.
     pub point: Option<(Curve, u32)>,
 }
@@ -77,24 +80,33 @@ impl Row {
             setting,
             job: job.into(),
             field: quantity.0,
-            compared: true,
+            devices: &Kind::ALL,
             aims: Vec::new(),
             point: None,
         }
     }
 
     fn aim(mut self, aim: Aim) -> Self {
-        self.aims.push(aim);
+        self.aims.push((Kind::Rnic, aim));
         self
     }
 
-    fn rnic_only(mut self) -> Self {
-        self.compared = false;
+    fn roce_aim(mut self, aim: Aim) -> Self {
+        self.aims.push((Kind::RnicRoce, aim));
         self
+    }
+
+    fn only(mut self, devices: &'static [Kind]) -> Self {
+        self.devices = devices;
+        self
+    }
+
+    fn rnic_only(self) -> Self {
+        self.only(&[Kind::Rnic])
     }
 
     pub fn applies_to(&self, kind: Kind) -> bool {
-        self.compared || kind == Kind::Rnic
+        self.devices.contains(&kind)
     }
 
     pub fn lower_is_better(&self) -> bool {
@@ -180,7 +192,8 @@ fn two_guests() -> Vec<Row> {
     vec![
         Row::new("wire-write", "Two guests: WRITE 1 MiB", TwoGuests, write, BANDWIDTH)
             .aim(Aim::Peer(40.0))
-            .aim(Aim::Limit("host-tcp-busy", 0.7)),
+            .aim(Aim::Limit("host-tcp-busy", 0.7))
+            .roce_aim(Aim::Rxe(50.0)),
         Row::new("wire-write-crc", "Two guests: the same with CRC", TwoGuestsCrc, write, BANDWIDTH)
             .rnic_only()
             .aim(Aim::Limit("host-tcp-busy", 0.5)),
@@ -199,6 +212,7 @@ fn scaling() -> Vec<Row> {
         ("least_share", "The slowest of those", "% of mean", qps, AtLeast(50.0)),
         ("connect", "Connecting 4,000 QPs", "x 400", qps, AtMost(12.0)),
         ("model_memory", "The model's memory per idle connection", "KiB", qps, AtMost(16.0)),
+        ("model_memory_qp", "The model's memory per idle QP", "KiB", qps, AtMost(5.0)),
         ("model_cpu", "The model beside idle connections", "% of a core", qps, AtMost(1.0)),
         ("register", "Registering 4 GiB", "x 400 MiB", memory, AtMost(12.0)),
         ("overtake", "A small WRITE behind one of 1 GiB", "% of its time", memory, AtMost(10.0)),
@@ -208,7 +222,10 @@ fn scaling() -> Vec<Row> {
     ]
     .map(|(field, title, unit, job, aim)| {
         let name = format!("scale-{}", field.replace('_', "-"));
-        Row::new(&name, title, Setting::LargeGuest, job, (field, unit)).rnic_only().aim(aim)
+        Row::new(&name, title, Setting::LargeGuest, job, (field, unit))
+            .only(&Kind::PERSONALITIES)
+            .aim(aim)
+            .roce_aim(aim)
     })
     .into()
 }
@@ -243,7 +260,7 @@ mod tests {
         let named = |name: &str| rows.iter().filter(|row| row.name == name).count();
         for row in &rows {
             assert_eq!(named(&row.name), 1, "{}", row.name);
-            for aim in &row.aims {
+            for (_, aim) in &row.aims {
                 assert!(!matches!(aim, Aim::Limit(limit, _) if named(limit) == 0));
             }
         }

@@ -62,15 +62,22 @@ impl Samples {
     }
 
     /// `None` if something that the aim refers to has not been measured.
-    pub fn judge(&self, row: &Row, aim: Aim) -> Option<Verdict> {
-        let ours = self.median(&row.name, Kind::Rnic)?;
+    pub fn judge(&self, row: &Row, kind: Kind, aim: Aim) -> Option<Verdict> {
+        let ours = self.median(&row.name, kind)?;
+        let lead_over = |peer| {
+            let theirs = self.median(&row.name, peer)?;
+            Some(match row.lower_is_better() {
+                true => theirs / ours,
+                false => ours / theirs,
+            })
+        };
         let (reached, met) = match aim {
             Aim::Peer(times) => {
-                let [siw, rxe] = Kind::PEERS.map(|kind| self.median(&row.name, kind));
-                let lead = match row.lower_is_better() {
-                    true => siw?.min(rxe?) / ours,
-                    false => ours / siw?.max(rxe?),
-                };
+                let lead = lead_over(Kind::Siw)?.min(lead_over(Kind::Rxe)?);
+                (lead, lead >= times)
+            }
+            Aim::Rxe(times) => {
+                let lead = lead_over(Kind::Rxe)?;
                 (lead, lead >= times)
             }
             Aim::Limit(limit, part) => {
@@ -90,12 +97,12 @@ mod tests {
 
     fn judge(name: &str, values: [Option<f64>; 3]) -> Option<Verdict> {
         let mut samples = Samples::default();
-        for (kind, value) in Kind::ALL.into_iter().zip(values) {
+        for (kind, value) in [Kind::Rnic, Kind::Siw, Kind::Rxe].into_iter().zip(values) {
             samples.add(name, kind, value);
         }
         let rows = crate::rows::all();
         let row = rows.iter().find(|row| row.name == name).unwrap();
-        samples.judge(row, row.aims[0])
+        samples.judge(row, Kind::Rnic, row.aims[0].1)
     }
 
     #[test]
