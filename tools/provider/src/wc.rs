@@ -8,6 +8,17 @@ use rnic_wr::{
     work::Cqe,
 };
 
+/// What mlx5 and hns give in a RoCE datagram's `sl`. Without it, UCX 1.18 drops all of IPv4.
+fn packet_type(ipv4: bool) -> u8 {
+    const IPV6: u8 = 1;
+    const IPV4: u8 = 2;
+    if ipv4 {
+        IPV4
+    } else {
+        IPV6
+    }
+}
+
 /// The whole `ibv_wc`: no field is left as the caller's memory had it, whatever the status.
 #[inline]
 pub fn work_completion(completion: Completion, cqe: &Cqe) -> c::ibv_wc {
@@ -17,7 +28,7 @@ pub fn work_completion(completion: Completion, cqe: &Cqe) -> c::ibv_wc {
         Extra::Invalidated(key) => (c::IBV_WC_WITH_INV, key),
     };
     let (grh, src_qp, sl) = match completion.sender {
-        Some(sender) => (c::IBV_WC_GRH, sender.qp, sender.sl),
+        Some(sender) => (c::IBV_WC_GRH, sender.qp, packet_type(sender.ipv4)),
         None => (0, 0, 0),
     };
     c::ibv_wc {
