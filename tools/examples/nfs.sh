@@ -7,24 +7,14 @@
 #
 # Node SERVER, by default 0, exports a tmpfs. The next node, or the only one, mounts it.
 set -euo pipefail
+# shellcheck source=tools/examples/nfs-setup.sh
+source "$(dirname "$0")/nfs-setup.sh"
 read -ra nodes <<<"$RNIC_PEERS"
 server=${1:-0}
 [[ $server == [0-9] && -v nodes[server] ]] || { echo "$0: there is no node '$server'" >&2 && exit 2; }
 modprobe rpcrdma
 
-if ((RNIC_NODE == server)); then
-	modprobe nfsd
-	mount -t nfsd nfsd /proc/fs/nfsd
-	echo 1048576 >/proc/fs/nfsd/max_block_size
-	mount --mkdir -t tmpfs export /srv/export
-	exportfs -o rw,insecure,no_root_squash,fsid=0 '*:/srv/export'
-	# With its record of clients, the server knows that it need not wait for any to return.
-	mount --mkdir -t rpc_pipefs pipefs /run/rpc_pipefs
-	nfsdcld
-	rpc.mountd --no-nfs-version 3 >/dev/null 2>&1
-	for _ in {1..100}; do [[ -s /var/lib/nfs/nfsdcld/main.sqlite ]] || sleep 0.1; done
-	rpc.nfsd --no-nfs-version 3 --grace-time 10 --rdma=20049 4
-fi
+((RNIC_NODE != server)) || nfs_export
 ((RNIC_NODE == (server + 1) % ${#nodes[@]})) || exit 0
 
 echo '== make a tree of small files and one of 100 MiB'

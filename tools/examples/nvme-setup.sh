@@ -9,7 +9,7 @@ NVME_HOST=(--hostnqn "nqn.2014-08.org.example:node$RNIC_NODE"
 	--hostid "00000000-0000-4000-8000-00000000000$((RNIC_NODE + 1))")
 nvmet=/sys/kernel/config/nvmet
 
-# nvme_export ADDRESS [MIB]: serves a RAM disk at this node's IPv4 ADDRESS.
+# nvme_export ADDRESS [MIB]: serves a RAM disk at this node's ADDRESS.
 nvme_export() {
 	local subsystem=$nvmet/subsystems/$NVME_SUBSYSTEM port=$nvmet/ports/1
 	modprobe brd rd_nr=1 rd_size=$((${2:-64} * 1024))
@@ -19,9 +19,16 @@ nvme_export() {
 	echo /dev/ram0 >"$subsystem/namespaces/1/device_path"
 	echo 1 >"$subsystem/namespaces/1/enable"
 	echo rdma >"$port/addr_trtype"
-	echo ipv4 >"$port/addr_adrfam"
-	echo "$1" >"$port/addr_traddr"
 	echo 4420 >"$port/addr_trsvcid"
+	nvme_listen "$1"
+}
+
+# nvme_listen ADDRESS: opens the port, which must be closed, at that IPv4 or IPv6 address.
+nvme_listen() {
+	local family=ipv4
+	[[ $1 != *:* ]] || family=ipv6
+	echo $family >"$nvmet/ports/1/addr_adrfam"
+	echo "$1" >"$nvmet/ports/1/addr_traddr"
 	nvme_open_port
 }
 

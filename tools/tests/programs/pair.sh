@@ -12,8 +12,14 @@ SERVER_NODE=0
 SERVER_ADDRESS=
 # Each pair gets a port of its own.
 PORT=18600
+# The GID index for the ping-pong programs.
+GID=0
+# If set, it ends the name of each case.
+SETTING=
 
 server_address() { echo "${SERVER_ADDRESS:-$(peer "$SERVER_NODE")}"; }
+on_server() { ((RNIC_NODE != SERVER_NODE)) || "$@"; }
+on_client() { ((RNIC_NODE == SERVER_NODE)) || "$@"; }
 
 # Whether the server listens yet, on a plain socket or through rdma_cm.
 listens_tcp() {
@@ -61,7 +67,7 @@ _pair() {
 # pair NAME tcp|cm SERVER-PATTERN CLIENT-PATTERN SERVER... -- CLIENT...
 # Both commands must use $PORT, succeed and print their pattern. Every node must call it.
 pair() {
-	check "$1" _pair "${@:2}"
+	check "$1${SETTING:+, $SETTING}" _pair "${@:2}"
 	PORT=$((PORT + 1))
 }
 
@@ -70,7 +76,9 @@ twins() { pair "$@" -- "${@:5}" "$(server_address)"; }
 
 # perftest PROGRAM SIZE [OPTION...]: it must succeed, and report a row for SIZE with a result that
 # is finite and above zero. SERVER_OPTION, if set, is for the server alone.
-perftest() { check "$*${SERVER_OPTION:+, the server with $SERVER_OPTION}" _perftest_with_clock "$@"; }
+perftest() {
+	check "$*${SERVER_OPTION:+, the server with $SERVER_OPTION}${SETTING:+, $SETTING}" _perftest_with_clock "$@"
+}
 
 # A stall while perftest measures its clock makes every rate zero and every latency infinite. It
 # says so, and only then is the pair run again.
@@ -101,13 +109,15 @@ _perftest() {
 		"${command[@]}" ${SERVER_OPTION:+"$SERVER_OPTION"} -- "${command[@]}" "$(server_address)"
 }
 
-# pingpong PROGRAM [OPTION...]: 100 exchanges of 4 KiB, whose data the server checks.
+# pingpong PROGRAM [OPTION...]: 100 exchanges, by default of 4 KiB, whose data the server checks.
 pingpong() {
-	local report=$'\n819200 bytes in [^\n]*\n100 iters in [^\n]*'
+	local bytes=4096 report
+	[[ ! " $* " =~ \ -s\ ([0-9]+) ]] || bytes=${BASH_REMATCH[1]}
+	report=$'\n'$((200 * bytes))$' bytes in [^\n]*\n100 iters in [^\n]*'
 	[[ " $* " != *' -t '* ]] ||
 		report+=$'\nMax receive completion clock cycles = [1-9][0-9]*\nMin[^\n]*\nAverage[^\n]*'
 	# Bad data is only reported, after the figures.
-	twins "$*" tcp "$report\$" "$report\$" "$@" -d "$RNIC_DEV" -g 0 -p "$PORT" -n 100 -c
+	twins "$*" tcp "$report\$" "$report\$" "$@" -d "$RNIC_DEV" -g "$GID" -p "$PORT" -n 100 -c
 }
 
 # The programs that exchange a GID and a QP number themselves, as on InfiniBand.

@@ -8,6 +8,7 @@
 # lab: --nodes rnic,rnic
 # tier: all
 # lab: --nodes rnic --cpus 2
+# lab: --nodes rnic-roce,rnic-roce
 # seconds: 120
 # lab: --nodes rnic,siw --timeout 900
 
@@ -48,7 +49,8 @@ close_listener() {
 }
 
 # siw returns ECONNREFUSED from the call, where rnic sends an event.
-declare -A rejection=([rnic]='Connect rejected' [siw]='rdma_connect_locked failed (-111)')
+declare -A rejection=([rnic]='Connect rejected' [rnic-roce]='Connect rejected'
+	[siw]='rdma_connect_locked failed (-111)')
 rejections() { dmesg | grep -cF "nvme $NVME_CONTROLLER: ${rejection[$(kind "$RNIC_NODE")]}"; }
 is_rejected() { (($(rejections) > $1)); }
 

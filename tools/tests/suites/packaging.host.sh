@@ -3,7 +3,7 @@
 #
 # `make install` and `make deb`.
 # tier: all
-# seconds: 100
+# seconds: 130
 source "$(dirname "$0")/../lib.sh"
 make=(make --no-print-directory --directory="$(dirname "$LAB")/..")
 
@@ -26,3 +26,5 @@ check 'make deb' "${make[@]}" deb DEBS="$SCRATCH/debs" || exit
 check 'the guest with the packages ends well' test $? = 0
 check_output "the manual's QEMU command line" 'rdma-ping-2' \
 	"$LAB" exec --share "$SCRATCH/debs" -- bash /opt/rnic/src/tools/tests/programs/plain-qemu.sh
+check_output "the manual's two RoCE guests on a cable, as an ordinary user" 'rdma-ping-2.*plain TCP from 10.0.2.2' \
+	"$LAB" exec --share "$SCRATCH/debs" -- bash /opt/rnic/src/tools/tests/programs/plain-qemu.sh cable

@@ -9,8 +9,6 @@
 # shellcheck source=tools/tests/wire/lib.sh
 source /opt/rnic/src/tools/tests/wire/lib.sh
 
-on_server() { ((RNIC_NODE != 0)) || "$@"; }
-on_client() { ((RNIC_NODE == 0)) || "$@"; }
 is_over() { [[ ! -e /proc/$1 ]]; }
 longer_than() { (($(stat -c %s "$2") > $1)); }
 
