@@ -26,7 +26,7 @@ use std::{
 
 /// The interval of [`Stream::tick`].
 pub const TICK: Duration = Duration::from_millis(250);
-/// A peer that has taken nothing for so many ticks counts as absent until it does.
+/// A peer that has taken nothing for so many ticks is reported.
 const STALL_TICKS: u32 = 12;
 
 /// Where a stream's connections come from. It is readable when there is one, and never blocks.
@@ -75,25 +75,17 @@ impl Stream {
         &*self.acceptor
     }
 
-    fn is_stalled(&self) -> bool {
-        self.blocked >= Some(STALL_TICKS)
-    }
-
     /// The queue towards the peer, unless frames are to be dropped as on a cable that is out.
     pub fn outgoing(&mut self) -> Option<&mut Queue> {
         if self.socket.is_none() {
             self.outage("nothing is connected, so frames are dropped");
             return None;
         }
-        (!self.is_stalled()).then_some(&mut self.outgoing)
+        Some(&mut self.outgoing)
     }
 
-    /// The bytes that senders have to wait for. Without a peer they must not wait, but time out.
     pub fn backlog(&self) -> usize {
-        match self.is_stalled() {
-            true => 0,
-            false => self.outgoing.bytes().len(),
-        }
+        self.outgoing.bytes().len()
     }
 
     fn outage(&mut self, why: impl Display) {
@@ -108,7 +100,7 @@ impl Stream {
             // A slow peer makes room long before the socket is reported as writable.
             self.write(poller);
         }
-        if self.is_stalled() {
+        if self.blocked >= Some(STALL_TICKS) {
             let seconds = (TICK * STALL_TICKS).as_secs();
             self.outage(format_args!(
                 "the peer has read nothing for {seconds} s, so frames are dropped"

@@ -2,7 +2,7 @@
 
 //! The host's Ethernet port, with the test in the adapter's place.
 
-use crate::{frames::*, model::until};
+use crate::frames::*;
 use rnic_model::port::{Acceptor, Ethernet as _, HostPort, Link, Socket, MAX_FRAME};
 use std::{
     io::{self, Read as _, Write as _},
@@ -256,7 +256,7 @@ fn a_new_peer_gets_no_part_of_the_old_ones_frames() {
 }
 
 #[test]
-fn a_peer_that_never_reads_is_still_heard_and_then_counts_as_absent() {
+fn a_peer_that_never_reads_is_still_heard_and_costs_a_fixed_amount_of_memory() {
     let folder = TempDir::new().unwrap();
     let mut rig = Rig::listening(&folder);
     let mut peer = rig.plug(&folder);
@@ -272,8 +272,7 @@ fn a_peer_that_never_reads_is_still_heard_and_then_counts_as_absent() {
     rig.poll();
     assert_eq!(rig.guest.receive(), plain(2, 60));
 
-    // QPs have to go on, so that they can time out.
-    until(|| (!rig.poll() && rig.port.has_room()).then_some(()));
+    assert!(!rig.port.has_room());
     let (mut bytes, mut piece) = (Vec::new(), vec![0; 1 << 20]);
     while peer.is_readable() || rig.poll() {
         let count = peer.0.read(&mut piece).unwrap();
