@@ -76,7 +76,7 @@ fn dial(channel: &UnixStream, address: &SockAddr, mut warnings: Warnings) {
                 await_hangup([channel.as_fd(), socket.as_fd()], None);
             }
             Ok(_) => {}
-            Err(error) => warnings.warn(format_args!("cannot connect, and keep trying: {error}")),
+            Err(error) => warnings.warn(format_args!("cannot connect yet: {error}")),
         }
         if await_hangup([channel.as_fd()], Some(PAUSE)) {
             return;

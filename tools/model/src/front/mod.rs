@@ -49,9 +49,10 @@ pub fn serve(
     signals.thread_block()?;
     let mut files = Vec::new();
     let device = match wiring {
-        // SAFETY: This is the only thread.
         Some(wiring) => {
-            Device::with_ethernet(config, Box::new(unsafe { wiring.open(&mut files) }?))
+            // SAFETY: This is the only thread.
+            let port = unsafe { wiring.open(&mut files) }?;
+            Device::with_ethernet(config, Box::new(port))
         }
         None => Device::new(config),
     };

@@ -76,10 +76,7 @@ fn a_missing_peer_is_reported_once() {
             log.contains("the link cable: nothing is connected"),
             "{log}"
         );
-        assert_eq!(
-            log.contains("cannot connect, and keep trying: No such file"),
-            lines == 2
-        );
+        assert_eq!(log.contains("cannot connect yet: No such file"), lines == 2);
         assert_eq!(log.lines().count(), lines, "{log}");
     }
 }
