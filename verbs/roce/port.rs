@@ -76,6 +76,7 @@ impl Personality for Port {
         (Counter::DUPLICATES, c"duplicates"),
         (Counter::ACK_TIMEOUTS, c"ack_timeouts"),
         (Counter::DROPS, c"drops"),
+        (Counter::HARMED, c"harmed"),
     ];
 
     fn advertise(attributes: &mut ib_device_attr) {

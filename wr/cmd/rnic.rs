@@ -216,5 +216,7 @@ codes! {
         ACK_TIMEOUTS = 24,
         /// Packets that were malformed, or that no QP would take.
         DROPS = 25,
+        /// Packets that an injected fault has lost, reordered, duplicated or corrupted.
+        HARMED = 26,
     }
 }

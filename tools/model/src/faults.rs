@@ -2,7 +2,10 @@
 
 //! The faults that the user has injected. They outlast a reset.
 
-use crate::control::{Command, LinkState, Nth};
+use crate::{
+    control::{Command, LinkState, Nth},
+    impairments::Impairments,
+};
 use fastrand::Rng;
 use rnic_wr::{
     codes::{EventId, Verb},
@@ -30,6 +33,7 @@ pub struct Faults {
     pub stalled: bool,
     pub vanished: bool,
     pub liar: Option<Liar>,
+    pub wire: Impairments,
 }
 
 /// Counts one, and says whether that was the last.
@@ -107,7 +111,8 @@ impl fmt::Display for Faults {
                 .as_ref()
                 .map(|own| Command::Lie { seed: own.seed }),
         ];
-        (commands.iter().flatten()).try_for_each(|command| writeln!(out, "{command}"))
+        (commands.into_iter().flatten().chain(self.wire.commands()))
+            .try_for_each(|command| writeln!(out, "{command}"))
     }
 }
 

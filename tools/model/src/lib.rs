@@ -17,6 +17,7 @@ mod core;
 mod counters;
 mod device;
 mod faults;
+mod impairments;
 mod memory;
 pub mod port;
 mod qp;

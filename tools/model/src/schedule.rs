@@ -36,6 +36,8 @@ pub enum Timer {
     Request(u32),
     /// Peers that did not answer, or a port that had no room, are tried again.
     Retry,
+    /// A packet that a bad network has held back is due.
+    Held,
 }
 
 #[derive(SmartDefault)]

@@ -59,7 +59,14 @@ fn imports_point_one_way() {
         );
     }
     for shared in [
-        "config", "control", "counters", "faults", "schedule", "service", "table",
+        "config",
+        "control",
+        "counters",
+        "faults",
+        "impairments",
+        "schedule",
+        "service",
+        "table",
     ] {
         assert_eq!(imports(shared), [0; 0], "{shared}");
     }

@@ -68,8 +68,10 @@ SETTING='with a wrong ICRC' roce_perftest send
 on_server check_output 'the wrong ICRC is counted' '^1$' counter crc_errors
 on_client check 'its packet is sent again' has_counted retransmits 0
 
+on_client rnic-ctl wire loss --kind response --nth 20
 on_client rnic-ctl delay 1000
-SETTING='with a delay' roce_perftest read
+SETTING='with a delay and a loss' roce_perftest read
+on_client check_output 'the loss is counted' '^1$' counter harmed
 on_client rnic-ctl clear
 
 retry_exceeded=12

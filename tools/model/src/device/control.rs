@@ -6,6 +6,7 @@ use super::Device;
 use crate::{
     control::{Command, LinkState},
     faults::{Faults, Liar},
+    transport::Personality,
 };
 use rnic_wr::regs::Health;
 use std::time::Duration;
@@ -31,6 +32,16 @@ impl Device {
             Command::FailCommand { which, status } => faults.fail_command = Some((which, status)),
             Command::FailWork { n, status } => faults.fail_work = Some((n, status)),
             Command::CorruptCrc => faults.corrupt_crc = true,
+            Command::Wire(_) | Command::Partition { .. } => {
+                if let Personality::Iwarp(_) = self.adapter.rnic.personality {
+                    return Err(
+                        "iWARP's packets are the host's TCP segments, which the adapter \
+                        never sees; use --protocol roce, or tc on the host"
+                            .into(),
+                    );
+                }
+                faults.wire.obey(command)?;
+            }
             Command::Stall => faults.stalled = true,
             Command::Resume => faults.stalled = false,
             Command::Fatal => {

@@ -150,18 +150,21 @@ impl Roce {
         route: Route,
     ) -> Result<u32> {
         self.send(core, id, &route, packet)?;
-        let (envelope, bytes) = (&route.envelope, None);
-        let members = match is_multicast(envelope.destination) && packet.qp == MULTICAST_QP {
-            true => self.qps.groups.members(envelope.destination).len() as u32,
+        let group = route.envelope.destination;
+        let members = match is_multicast(group) && packet.qp == MULTICAST_QP {
+            true => self.qps.groups.members(group).len() as u32,
             false => 0,
         };
         if members > 0 {
-            let arrival = Arrival {
-                envelope,
+            self.carry(
+                core,
+                id,
+                &Route {
+                    local: true,
+                    ..route
+                },
                 packet,
-                bytes,
-            };
-            self.qps.take(core, arrival);
+            )?;
         }
         Ok(1 + members)
     }

@@ -2,10 +2,11 @@
 
 //! Packets that arrive, from the port or by the local link.
 
-use super::{gids::is_multicast, service, wire, Qps, Roce};
+use super::{gids::is_multicast, held::Way, service, wire, Qps, Roce};
 use crate::{
     core::Core,
     qp::{QpView, State},
+    schedule::Timer,
     QpId, Result,
 };
 use rnic_roce::{
@@ -13,13 +14,17 @@ use rnic_roce::{
 };
 use rnic_transport::{Buffer, QueuePair as _, Violation};
 use rnic_wr::{cmd::Counter, codes::EventId};
+use std::time::Duration;
+
+const RELEASE_BYTES: usize = 192 << 10;
 
 /// A packet, and where its payload is.
 #[derive(Clone, Copy)]
 pub struct Arrival<'a> {
     pub envelope: &'a Envelope,
     pub packet: &'a Packet,
-    /// `None` on the local link, where the sender has just gathered it.
+    pub local: bool,
+    /// `None` if the sender, a QP of this adapter, has just gathered it.
     pub bytes: Option<&'a [u8]>,
 }
 
@@ -43,19 +48,22 @@ impl Arrival<'_> {
 impl Roce {
     pub fn poll(&mut self, core: &mut Core) -> Result<bool> {
         self.polled = Some(core.schedule.now);
-        let (qps, answering) = (&mut self.qps, &mut self.answering);
+        let (qps, answering, held) = (&mut self.qps, &mut self.answering, &mut self.wire.held);
         let (deaf, mut heard) = (self.wire.link_down || core.faults.link_down, false);
         let mut claim = |bytes: &[u8]| {
             let frame = Frame::recognise(bytes).filter(|frame| qps.wants(&frame.envelope));
             if let Some(frame) = frame.as_ref().filter(|_| !deaf) {
                 heard = true;
-                let owing = qps.take_frame(core, frame);
+                if core.faults.wire.is_active() && held.intercept(core, frame, bytes) {
+                    return true;
+                }
+                let owing = qps.take_frame(core, frame, false);
                 answering.extend(owing.filter(|id| answering.last() != Some(id)));
             }
             frame.is_some()
         };
         self.wire.port.flush();
-        let moved = self.wire.port.poll(Some(&mut claim));
+        let moved = self.wire.port.poll(Some(&mut claim)) | self.release_held(core);
         // ACKs leave in the step of their completions, or a consumer could destroy the QP first.
         if !self.answering.is_empty() {
             while let Some(id) = self.answering.pop() {
@@ -63,8 +71,39 @@ impl Roce {
             }
             self.wire.port.flush();
         }
+        if let Some(due) = self.wire.held.deadline() {
+            // A timer that is due already would expire again and again within the step.
+            let soon = core.schedule.now + Duration::from_nanos(1);
+            core.schedule.start(Timer::Held, due.max(soon));
+        } else {
+            core.faults.wire.rest();
+        }
         self.wire.polled(&mut core.schedule, heard);
         Ok(moved)
+    }
+
+    /// Lets a batch of the frames that a bad network has held back go on.
+    #[inline]
+    fn release_held(&mut self, core: &mut Core) -> bool {
+        let mut released = 0;
+        while released < RELEASE_BYTES {
+            let Some((way, bytes)) = self.wire.held.pop(core) else {
+                break;
+            };
+            released += bytes.len();
+            if way != Way::Out {
+                let frame = Frame::recognise(&bytes);
+                let take = |frame| self.qps.take_frame(core, &frame, way == Way::Local);
+                self.answering.extend(frame.and_then(take));
+            } else if !self.wire.is_dead(&core.faults) {
+                self.wire.port.send(bytes.len(), &mut |frame| {
+                    frame.copy_from_slice(&bytes);
+                    true
+                });
+                self.wire.port.flush();
+            }
+        }
+        released > 0
     }
 }
 
@@ -74,8 +113,8 @@ impl Qps {
         self.gids.accepts(frame) || (joined() && self.gids.hears(frame))
     }
 
-    fn take_frame(&mut self, core: &mut Core, frame: &Frame<'_>) -> Option<QpId> {
-        let (packet, bytes) = match frame.open() {
+    fn take_frame(&mut self, core: &mut Core, frame: &Frame<'_>, local: bool) -> Option<QpId> {
+        let (mut packet, bytes) = match frame.open() {
             Ok(opened) => opened,
             Err(flaw) => {
                 tracing::debug!(?flaw, source = %frame.envelope.source, "dropped a frame");
@@ -84,9 +123,11 @@ impl Qps {
                 return None;
             }
         };
+        packet.ack_request |= core.faults.wire.limits_rate();
         let arrival = Arrival {
             envelope: &frame.envelope,
             packet: &packet,
+            local,
             bytes: Some(bytes),
         };
         self.take(core, arrival).then_some(packet.qp)
@@ -152,7 +193,7 @@ impl super::Link {
         let route = self.route.as_ref().filter(|route| {
             let to = &route.envelope;
             (to.source, to.destination) == (from.destination, from.source)
-                && route.local == arrival.bytes.is_none()
+                && route.local == arrival.local
                 && (route.local || to.vlan_id() == from.vlan_id())
         });
         route.ok_or(Discard::Invalid)?;

@@ -11,6 +11,7 @@ mod datagram;
 mod describe;
 mod gids;
 mod groups;
+mod held;
 mod inbound;
 mod outbound;
 mod wire;
@@ -163,7 +164,9 @@ impl Roce {
             self.settle(core)?;
         }
         let Timer::Connection(id) = timer else {
-            self.wire.wake_waiters(&mut core.schedule);
+            if timer == Timer::Retry {
+                self.wire.wake_waiters(&mut core.schedule);
+            }
             return Ok(());
         };
         let (mut qp, link) = (core.qp(id as QpId)?, self.qps.link(id as QpId)?);

@@ -9,7 +9,7 @@ use crate::{
     schedule::{Timer, Turn},
     QpId, Result,
 };
-use rnic_roce::{Packet, Requester, Responder};
+use rnic_roce::{Packet, Requester, Responder, Service};
 use rnic_transport::{Buffer, Violation};
 use rnic_wr::{cmd::Counter, codes::EventId};
 
@@ -32,8 +32,9 @@ struct Budget {
 }
 
 impl Budget {
-    fn new(local: bool) -> Self {
+    fn new(local: bool, paced: bool) -> Self {
         let (bytes, packets) = match local {
+            _ if paced => (WIRE_BYTES, 1),
             true => (LOCAL_BYTES, 2 * BATCH as u32),
             false => (WIRE_BYTES, WIRE_PACKETS),
         };
@@ -75,10 +76,20 @@ impl Roce {
         if !local && !self.wire.admit(&mut qp) {
             return Ok(Turn::Blocked);
         }
+        // A card on a slow link holds its packets, and so starts no timer for them.
+        let paced = qp.faults.wire.limits_rate();
+        if paced {
+            let peer = route.map(|route| route.envelope.destination.to_canonical());
+            let free = qp.faults.wire.free_at(id, peer);
+            if free.is_some_and(|free| !qp.schedule.has_passed(id, free)) {
+                return Ok(Turn::Blocked);
+            }
+        }
         let moved = if qp.kind.is_datagram() {
             self.send_datagrams(core, id)?
         } else {
-            let (mut responses, mut requests) = (Budget::new(local), Budget::new(local));
+            let (mut responses, mut requests) =
+                (Budget::new(local, paced), Budget::new(local, paced));
             self.respond(core, id, &mut responses)?;
             self.request(core, id, route.as_ref(), &mut requests)?;
             let both = responses.spent.into_iter().chain(requests.spent);
@@ -128,10 +139,10 @@ impl Roce {
     /// How many packets one may stand for. If the two ends of the local link differ in their MTUs,
     /// they find that out as they would on a wire.
     #[inline]
-    fn batch(&mut self, id: QpId) -> Result<u32> {
+    fn batch(&mut self, core: &Core, id: QpId) -> Result<u32> {
         let link = self.qps.link(id)?;
         let (mtu, peer) = (link.attributes.path_mtu, link.attributes.dest_qp.get());
-        let local = link.route.is_some_and(|route| route.local);
+        let local = link.route.is_some_and(|route| route.local) && !core.faults.wire.is_active();
         let peer = self.qps.links.get(peer).and_then(Option::as_ref);
         Ok(
             match local && peer.is_some_and(|peer| peer.attributes.path_mtu == mtu) {
@@ -149,7 +160,7 @@ impl Roce {
         route: Option<&Route>,
         budget: &mut Budget,
     ) -> Result {
-        let limits = (self.window(), self.batch(id)?);
+        let limits = (self.window(), self.batch(core, id)?);
         while budget.is_left() {
             let (mut qp, link) = (core.qp(id)?, self.qps.link(id)?);
             let ready = |own: &&mut Requester| !qp.state.has_failed() && own.may_send(limits.0);
@@ -162,9 +173,11 @@ impl Roce {
                     .for_each(|new| requester.push(new));
             }
             let (again, now) = (requester.is_repeating(), qp.schedule.now);
-            let Some(packet) = requester.transmit(&mut qp, now, limits, gather) else {
+            let Some(mut packet) = requester.transmit(&mut qp, now, limits, gather) else {
                 break;
             };
+            // On a slow link, the usual run of packets between two ACKs outlasts the timeout.
+            packet.ack_request |= qp.faults.wire.limits_rate() && packet.service == Service::Rc;
             (qp.counters).add(
                 Counter::RETRANSMITS,
                 u64::from(again) * u64::from(packet.count),
@@ -187,7 +200,7 @@ impl Roce {
     #[inline]
     fn respond(&mut self, core: &mut Core, id: QpId, budget: &mut Budget) -> Result {
         loop {
-            let count = self.batch(id)?;
+            let count = self.batch(core, id)?;
             let (mut qp, link) = (core.qp(id)?, self.qps.link(id)?);
             let ready = |own: &&mut Responder| own.is_pending() && qp.is_connected();
             let Some(responder) = link.responder.as_mut().filter(ready) else {
@@ -210,7 +223,7 @@ impl Roce {
     /// Sends the ACK that a batch of frames has called for. More than that waits for a turn.
     pub(super) fn acknowledge(&mut self, core: &mut Core, id: QpId) -> Result {
         if self.wire.admit(&mut core.qp(id)?) {
-            let mut nothing = Budget::new(false);
+            let mut nothing = Budget::new(false, false);
             nothing.packets = 0;
             self.respond(core, id, &mut nothing)?;
         }
@@ -229,15 +242,26 @@ impl Roce {
     ) -> Result<bool> {
         core.counters.add(Counter::TX_PACKETS, packet.count.into());
         core.counters.add(Counter::TX_BYTES, packet.length.into());
-        let (envelope, bytes) = (&route.envelope, None);
-        if !route.local {
-            self.wire.send(&mut core.qp(id)?, envelope, packet);
+        self.carry(core, id, route, packet)
+    }
+
+    #[inline]
+    pub(super) fn carry(
+        &mut self,
+        core: &mut Core,
+        id: QpId,
+        route: &Route,
+        packet: &Packet,
+    ) -> Result<bool> {
+        if !route.local || core.faults.wire.is_active() {
+            self.wire.send(&mut core.qp(id)?, route, packet);
             return Ok(false);
         }
         let arrival = Arrival {
-            envelope,
+            envelope: &route.envelope,
             packet,
-            bytes,
+            local: true,
+            bytes: None,
         };
         Ok(self.qps.take(core, arrival))
     }

@@ -2,7 +2,12 @@
 
 //! Putting packets on the Ethernet port, and holding QPs back while it is full.
 
+use super::{
+    gids::Route,
+    held::{facts, Held, Way},
+};
 use crate::{
+    faults::Faults,
     memory::Spans,
     port::Ethernet,
     qp::QpView,
@@ -22,6 +27,7 @@ pub struct Wire {
     pub port: Box<dyn Ethernet>,
     /// The host has said so.
     pub link_down: bool,
+    pub held: Held,
     /// IPv4's. Frames with consecutive ones can be handed to the host in a batch.
     next_id: u16,
     /// Since when the port has had no room, and the QPs that wait for some, in their order.
@@ -45,6 +51,7 @@ impl Wire {
         Self {
             port,
             link_down: false,
+            held: Held::default(),
             next_id: 0,
             full_since: None,
             waiters: Vec::new(),
@@ -55,7 +62,7 @@ impl Wire {
 
     pub fn reset(&mut self) {
         (self.link_down, self.full_since, self.heard) = (false, None, None);
-        (self.waiters, self.waiting) = Default::default();
+        (self.waiters, self.waiting, self.held) = Default::default();
     }
 
     /// Whether a QP may send for a turn. If not, it gets another when it may.
@@ -104,27 +111,44 @@ impl Wire {
         self.heard.is_some()
     }
 
-    /// Sends a packet whose payload has been gathered. It is lost if the link is down or stuck.
+    /// Whether what is sent now is lost.
     #[inline]
-    pub fn send(&mut self, qp: &mut QpView<'_>, envelope: &Envelope, packet: &Packet) {
-        if self.link_down || qp.faults.link_down || self.full_since.is_some() {
+    pub fn is_dead(&self, faults: &Faults) -> bool {
+        self.link_down || faults.link_down || self.full_since.is_some()
+    }
+
+    /// Sends a packet whose payload has been gathered. One for this adapter comes here only while
+    /// the network is bad.
+    #[inline]
+    pub fn send(&mut self, qp: &mut QpView<'_>, route: &Route, packet: &Packet) {
+        if !route.local && self.is_dead(qp.faults) {
             return qp.counters.add(Counter::DROPS, 1);
         }
         self.next_id = self.next_id.wrapping_add(1);
         let envelope = Envelope {
             id: self.next_id,
-            ..*envelope
+            ..route.envelope
         };
-        let damage = u8::from(std::mem::take(&mut qp.faults.corrupt_crc));
+        let damage = u8::from(!route.local && std::mem::take(&mut qp.faults.corrupt_crc));
         let (length, write) = envelope.seal(packet, |bytes| {
             if !bytes.is_empty() {
                 payload(qp, packet).read(bytes);
             }
         });
-        self.port.send(length, &mut |frame| {
+        let mut fill = move |frame: &mut [u8]| {
             write(frame);
             frame[length - 1] ^= damage;
             true
-        });
+        };
+        if !qp.faults.wire.is_active() {
+            return self.port.send(length, &mut fill);
+        }
+        let mut frame = vec![0; length];
+        fill(&mut frame);
+        drop(fill);
+        let way = if route.local { Way::Local } else { Way::Out };
+        let facts = facts(way, Some(qp.id()), &envelope, packet, length);
+        let fate = qp.faults.wire.judge(&facts, qp.schedule.now);
+        self.held.push(qp.counters, way, frame, fate);
     }
 }

@@ -7,6 +7,7 @@ mod datagrams;
 mod errors;
 mod frames;
 mod groups;
+mod impairments;
 mod injection;
 mod port;
 mod properties;

@@ -5,9 +5,15 @@
 //! A client sends one command a line. The answer is any number of lines, then `ok` or
 //! `error: WHY`. A command may start with a word `#TAG`, with which that last line then starts too.
 
+mod units;
+mod wire;
+
+pub use units::{Chance, Delay, Rate};
+pub use wire::{Direction, Harm, Kind, Scope, Wire};
+
 use clap::{Parser, Subcommand, ValueEnum};
 use rnic_wr::{codes::Verb, status::Status};
-use std::{fmt, num::NonZeroU32, str::FromStr};
+use std::{fmt, net::IpAddr, num::NonZeroU32, str::FromStr};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Subcommand)]
 pub enum Command {
@@ -46,6 +52,11 @@ pub enum Command {
     },
     /// Send a wrong CRC in the next frame of a TCP connection that has CRCs, or RoCE packet
     CorruptCrc,
+    /// Make the network bad, in both directions and within the guest too. These add up
+    #[command(subcommand, arg_required_else_help = false)]
+    Wire(Wire),
+    /// Let no RDMA traffic pass to or from this address
+    Partition { address: IpAddr },
     /// Stop all work, while the registers go on answering
     Stall,
     /// End a stall
@@ -82,15 +93,19 @@ pub struct Nth {
     pub verb: Option<Verb>,
 }
 
+fn number(text: &str) -> Option<u32> {
+    match text.to_ascii_lowercase().strip_prefix("0x") {
+        Some(digits) => u32::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok(),
+    }
+}
+
 /// Takes one of the `named` codes, in any letter case, or a number.
 fn code<T: Copy>(text: &str, named: &[(T, &str)], new: fn(u8) -> T) -> Result<T, String> {
     let found = named.iter().find(|own| own.1.eq_ignore_ascii_case(text));
-    let number = match text.to_ascii_lowercase().strip_prefix("0x") {
-        Some(digits) => u8::from_str_radix(digits, 16),
-        None => text.parse(),
-    };
+    let number = number(text).and_then(|number| u8::try_from(number).ok());
     let names = Vec::from_iter(named.iter().map(|own| own.1)).join(", ");
-    let code = found.map(|own| own.0).or(number.ok().map(new));
+    let code = found.map(|own| own.0).or(number.map(new));
     code.ok_or(format!("expected a number up to 255, or one of {names}"))
 }
 
@@ -124,6 +139,8 @@ impl fmt::Display for Command {
             Self::FailCommand { which, status } => write!(out, "fail-command {which} {status:?}"),
             Self::FailWork { n, status } => write!(out, "fail-work {n} {status:?}"),
             Self::CorruptCrc => write!(out, "corrupt-crc"),
+            Self::Wire(wire) => write!(out, "wire {wire}"),
+            Self::Partition { address } => write!(out, "partition {address}"),
             Self::LateReply(which) => write!(out, "late-reply {which}"),
             Self::Lie { seed } => write!(out, "lie {seed}"),
             word => out.write_str(&format!("{word:?}").to_lowercase()),

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The frames that are on their way through a bad network.
+
+use crate::{
+    control::Kind,
+    core::Core,
+    counters::Counters,
+    impairments::{Facts, Fate},
+    QpId,
+};
+use rnic_roce::{Body, Envelope, Frame, Packet, Syndrome};
+use rnic_wr::cmd::Counter;
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+/// Beyond these, frames are dropped.
+const MAX_BYTES: usize = 64 << 20;
+const MAX_FRAMES: usize = 1 << 16;
+/// How long a frame waits for another to overtake it.
+const OVERTAKING: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    Out,
+    In,
+    Local,
+}
+
+/// When a frame is due, and its place among those that are due then.
+type Key = (Instant, u64);
+
+#[derive(Default)]
+pub struct Held {
+    frames: BTreeMap<Key, (Way, Vec<u8>)>,
+    bytes: usize,
+    pushed: u64,
+    /// For each way, the frames that wait to be overtaken.
+    slow: [Vec<Key>; 3],
+}
+
+pub fn facts(
+    way: Way,
+    from: Option<QpId>,
+    envelope: &Envelope,
+    packet: &Packet,
+    bytes: usize,
+) -> Facts {
+    let kind = match packet.body {
+        Body::Send { .. } => Some(Kind::Send),
+        Body::Write { .. } => Some(Kind::Write),
+        Body::Read(_) => Some(Kind::Read),
+        Body::Atomic { .. } => Some(Kind::Atomic),
+        Body::Datagram { .. } => Some(Kind::Datagram),
+        Body::ReadResponse { .. } | Body::AtomicAck { .. } => Some(Kind::Response),
+        Body::Ack { syndrome, .. } if syndrome == Syndrome::Ack => Some(Kind::Ack),
+        Body::Ack { .. } => Some(Kind::Nak),
+        Body::Unsupported => None,
+    };
+    let peer = match way {
+        Way::In => envelope.source,
+        Way::Out | Way::Local => envelope.destination,
+    };
+    Facts {
+        from,
+        to: (way != Way::Out).then_some(packet.qp),
+        peer: peer.to_canonical(),
+        kind,
+        psn: packet.psn.get(),
+        bytes,
+    }
+}
+
+impl Held {
+    /// Takes a frame that has arrived, unless it is malformed as it is.
+    #[cold]
+    pub fn intercept(&mut self, core: &mut Core, frame: &Frame<'_>, bytes: &[u8]) -> bool {
+        let Ok((packet, _)) = frame.open() else {
+            return false;
+        };
+        let facts = facts(Way::In, None, &frame.envelope, &packet, bytes.len());
+        let fate = core.faults.wire.judge(&facts, core.schedule.now);
+        self.push(&mut core.counters, Way::In, bytes.into(), fate);
+        true
+    }
+
+    pub fn push(&mut self, counters: &mut Counters, way: Way, mut frame: Vec<u8>, fate: Fate) {
+        let harmed = fate.copies != 1 || fate.flip.is_some() || fate.overtaken;
+        counters.add(Counter::HARMED, harmed.into());
+        if fate.copies == 0 {
+            return;
+        }
+        if self.bytes + frame.len() > MAX_BYTES || self.frames.len() >= MAX_FRAMES {
+            return counters.add(Counter::DROPS, 1);
+        }
+        if let Some(pick) = fate.flip {
+            // The ICRC covers the last bytes of every frame, or is them.
+            let byte = frame.len() - 1 - (pick >> 3) as usize % 8;
+            frame[byte] ^= 1 << (pick & 7);
+        }
+        let mut slow = std::mem::take(&mut self.slow[way as usize]);
+        for frame in std::iter::repeat_n(frame, fate.copies.into()) {
+            self.bytes += frame.len();
+            match fate.overtaken {
+                true => slow.push(self.insert(fate.due + OVERTAKING, (way, frame))),
+                false => _ = self.insert(fate.due, (way, frame)),
+            }
+        }
+        if !fate.overtaken {
+            for key in slow.drain(..) {
+                if let Some(entry) = self.frames.remove(&key) {
+                    self.insert(fate.due.max(key.0 - OVERTAKING), entry);
+                }
+            }
+        }
+        // Some have left because nothing overtook them in time.
+        if slow.len() > 2 * self.frames.len() {
+            slow.retain(|key| self.frames.contains_key(key));
+        }
+        self.slow[way as usize] = slow;
+    }
+
+    fn insert(&mut self, due: Instant, entry: (Way, Vec<u8>)) -> Key {
+        self.pushed += 1;
+        self.frames.insert((due, self.pushed), entry);
+        (due, self.pushed)
+    }
+
+    #[inline]
+    pub fn deadline(&self) -> Option<Instant> {
+        Some(self.frames.first_key_value()?.0 .0)
+    }
+
+    /// The next frame that is due. Once the network is good again, all are.
+    #[inline]
+    pub fn pop(&mut self, core: &Core) -> Option<(Way, Vec<u8>)> {
+        if self.deadline()? > core.schedule.now && core.faults.wire.is_active() {
+            return None;
+        }
+        let (_, (way, frame)) = self.frames.pop_first()?;
+        self.bytes -= frame.len();
+        Some((way, frame))
+    }
+}
