@@ -84,6 +84,11 @@ pub struct Requester {
 }
 
 impl Requester {
+    /// The most memory that it takes with so many requests.
+    pub const fn most_bytes(requests: usize) -> usize {
+        size_of::<Self>() + requests.next_power_of_two() * size_of::<Entry>()
+    }
+
     pub fn new(service: Service, peer: u32, mtu: u32, psn: Psn, now: Instant) -> Self {
         let start = psn.get().into();
         Self {

@@ -90,6 +90,12 @@ pub struct Responder {
 }
 
 impl Responder {
+    /// The most memory that it takes with this IRD. Replays can add twice that to the responses.
+    pub const fn most_bytes(ird: usize) -> usize {
+        let responses = (3 * ird).next_power_of_two() * size_of::<Response>();
+        size_of::<Self>() + responses + ird.next_power_of_two() * size_of::<(Psn, u64)>()
+    }
+
     pub fn new(service: Service, peer: u32, mtu: u32, psn: Psn) -> Self {
         Self {
             service,

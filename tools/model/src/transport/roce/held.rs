@@ -17,7 +17,7 @@ use std::{
 };
 
 /// Beyond these, frames are dropped.
-const MAX_BYTES: usize = 64 << 20;
+pub const MAX_BYTES: usize = 64 << 20;
 const MAX_FRAMES: usize = 1 << 16;
 /// How long a frame waits for another to overtake it.
 const OVERTAKING: Duration = Duration::from_millis(10);

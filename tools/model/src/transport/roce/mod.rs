@@ -20,6 +20,7 @@ use crate::{
     core::Core,
     port::Ethernet,
     qp::{QpView, State},
+    queues::WINDOW,
     schedule::Timer,
     table::PerQp,
     QpId, Result,
@@ -30,12 +31,19 @@ use rnic_roce::{Cause, Fault, Nak, Requester, Responder, Service};
 use rnic_wr::{
     cmd::{Counter, PortModify, QpAttributes},
     codes::{EventId, QpType},
+    limits::{MAX_QPS, MAX_READ_DEPTH},
     status::Status,
 };
 use std::time::Instant;
 use wire::Wire;
 
 const DEFAULT_MTU: u32 = 1024;
+
+// What the manual says that RoCE adds to the model's memory. 32 MiB are left for the small things.
+const _: () = {
+    let qp = Requester::most_bytes(WINDOW) + Responder::most_bytes(MAX_READ_DEPTH as usize);
+    assert!(MAX_QPS as usize * qp + held::MAX_BYTES <= (512 - 32) << 20);
+};
 
 /// What RoCE adds to a QP that has left RESET.
 #[derive(Default)]
