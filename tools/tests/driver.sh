@@ -11,15 +11,29 @@ DRIVER=/sys/bus/pci/drivers/rnic
 ADAPTER=$(basename "$DRIVER"/0000:*)
 DEBUGFS=/sys/kernel/debug/rnic/$ADAPTER
 
+is_roce() { [[ $RNIC_KIND == rnic-roce ]]; }
 is_unregistered() { retry 60 test ! -e "$SYSFS"; }
 
-# Whether neither the driver nor the adapter has an object.
+# Whether neither the driver nor the adapter has an object, but for a RoCE device's own: QP1, with
+# its PD, its CQ and their two rings.
 no_objects() {
-	local objects
+	local objects own=$'pds 1 1\ncqs 1 1\nqps 1 1\nsrqs 0 0\nstags 2 2'
 	objects=$(<"$DEBUGFS/objects")
-	[[ $objects == *'qps 0 0'* && ! $objects =~ [1-9] ]]
+	is_roce && [[ -e $SYSFS ]] || own='qps 0 0'
+	[[ $objects == *"$own"* && ! ${objects/"$own"/} =~ [1-9] ]]
 }
 nothing_is_left() { retry 30 no_objects || fail_with cat "$DEBUGFS/objects"; }
+
+# The port's addresses: those that an iWARP adapter has been given, or the GID table.
+addresses() { if is_roce; then ibv_devinfo -v | grep -F 'GID['; else cat "$DEBUGFS/addresses"; fi; }
+adapter_has() { [[ $(addresses) == *"$1"* ]]; }
+adapter_lacks() { lacks "^error|$1" addresses; }
+
+# pings_at NAME LISTEN-ADDRESS ADDRESS [PREFIX...]: PREFIX comes before the server's command.
+pings_at() {
+	local options=(-p "$PORT" -C 3 -S 4000 -V -v)
+	pair "$1" cm rdma-ping-2 rdma-ping-2 "${@:4}" rping -s -a "$2" "${options[@]}" -- rping -c -a "$3" "${options[@]}"
+}
 
 # Moves data over a new connection, and checks it.
 works() { is_active && rnic-completions; }

@@ -1,26 +1,21 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
-# Link-local addresses, and addresses on interfaces above the paired one.
+# Link-local addresses, and addresses on interfaces above the paired one. On RoCE, the rest of the
+# port too.
 # seconds: 25
 # lab: --nodes rnic
+# lab: --nodes rnic-roce --cpus 1
 
 # shellcheck source=tools/tests/driver.sh
 source /opt/rnic/src/tools/tests/driver.sh
 # shellcheck source=tools/examples/nvme-setup.sh
 source /opt/rnic/src/tools/examples/nvme-setup.sh
+# shellcheck source=tools/tests/roce-port.sh
+source /opt/rnic/src/tools/tests/roce-port.sh
 
 link_local=fe80::ff:fe00:1%$RNIC_NETDEV
 upper=198.18.1.50
-
-adapter_has() { [[ $(<"$DEBUGFS/addresses") == *"$1"* ]]; }
-adapter_lacks() { lacks "^error|$1" cat "$DEBUGFS/addresses"; }
-
-# pings NAME LISTEN-ADDRESS ADDRESS
-pings() {
-	local options=(-p "$PORT" -C 3 -S 4000 -V -v)
-	pair "$1" cm rdma-ping-2 rdma-ping-2 rping -s -a "$2" "${options[@]}" -- rping -c -a "$3" "${options[@]}"
-}
 
 # This is how blktests sets up its target.
 nvme_on_link_local() {
@@ -51,18 +46,23 @@ move_back() {
 		retry 20 is_paired_with "$RNIC_NETDEV" && works && nothing_is_left
 }
 
-pings 'rping on a link-local address' "$link_local" "$link_local"
+pings_at 'rping on a link-local address' "$link_local" "$link_local"
 check 'NVMe-oF on a link-local address' nvme_on_link_local
 
 check 'the adapter is given the address of a VLAN' add_vlan
-pings 'rping on a VLAN' "$upper" "$upper"
-pings 'a wildcard listener serves a VLAN' 0.0.0.0 "$upper"
+pings_at 'rping on a VLAN' "$upper" "$upper"
+pings_at 'a wildcard listener serves a VLAN' 0.0.0.0 "$upper"
 check 'the address goes with its VLAN' delete_vlan
+
+if is_roce; then
+	check_roce_port
+	exit 0
+fi
 
 # rdma_cm takes an iWARP device for its own interface and that interface's VLANs, and no other.
 check_fails 'a macvlan has no RDMA device' 'rdma_bind_addr: No such device' listen_on_macvlan
 
 check 'the device follows the addresses to a bridge' move_to_bridge
-pings 'rping on a bridge' "$upper" "$upper"
+pings_at 'rping on a bridge' "$upper" "$upper"
 check 'and back when the bridge goes' move_back
 exit 0

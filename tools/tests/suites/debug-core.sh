@@ -5,9 +5,10 @@
 # tier: all
 # seconds: 270
 # lab: --kernel debug
+# lab: --kernel debug --nodes rnic-roce
 
-# shellcheck source=tools/tests/lib.sh
-source /opt/rnic/src/tools/tests/lib.sh
+# shellcheck source=tools/tests/driver.sh
+source /opt/rnic/src/tools/tests/driver.sh
 
 check_output 'the checks are on' 'KernelAddressSanitizer initialized' dmesg || exit
 bash /opt/rnic/src/tools/tests/suites/ktest.sh || exit
@@ -15,6 +16,7 @@ check 'completions from user space' rnic-completions || exit
 echo 4 >/proc/sys/vm/nr_hugepages
 rnic-verbs-tests lengths::write keys::key_zero windows::type_2 cq:: srq:: events:: \
 	isolation::qp allocations:: churn:: || exit
+! is_roce || rnic-verbs-tests roce::states roce::datagrams roce::multicast::each roce::multicast::only || exit
 check_output 'the NVMe example' 'is intact' /opt/rnic/src/tools/examples/nvme.sh || exit
 check 'the driver unloads' rmmod rnic || exit
 check_output 'lockdep is still on' 'debug_locks: +1' cat /proc/lockdep_stats || exit

@@ -6,6 +6,7 @@
 # tier: all
 # seconds: 150
 # lab: --kernel debug
+# lab: --kernel debug --nodes rnic-roce
 
 # shellcheck source=tools/tests/driver.sh
 source /opt/rnic/src/tools/tests/driver.sh

@@ -5,6 +5,7 @@
 # tier: all
 # seconds: 250
 # lab: --kernel debug --timeout 1800
+# lab: --kernel debug --timeout 1800 --nodes rnic-roce
 
 # shellcheck source=tools/tests/suites/removal.sh
 source /opt/rnic/src/tools/tests/suites/removal.sh

@@ -4,6 +4,9 @@
 # The module, its network interface and its users come and go.
 # seconds: 40
 # lab: --nodes rnic
+# tier: all
+# seconds: 70
+# lab: --nodes rnic-roce
 
 # shellcheck source=tools/tests/driver.sh
 source /opt/rnic/src/tools/tests/driver.sh
@@ -27,7 +30,7 @@ unload_under_load() {
 
 rebind_under_load() {
 	start_load && unbind_interface && is_unregistered && nothing_is_left &&
-		adapter_lacks . && bind_interface && stop_load
+		{ is_roce || adapter_lacks .; } && bind_interface && stop_load
 }
 
 load_before_interface() {
@@ -35,14 +38,21 @@ load_before_interface() {
 		[[ ! -e $SYSFS ]] && bind_interface
 }
 
-# kill_in_transfer INDEX: kills one side, and the other once it has lost its connection.
-kill_in_transfer() {
-	start_load && [[ $(rdma resource show qp) == *'state RTS'* ]] && kill -KILL "${LOAD[$1]}" &&
-		retry 30 lacks 'state RTS' rdma resource show qp && stop_load
+# On RoCE a QP that only serves is told nothing, but its identifier is.
+has_lost_a_connection() {
+	if is_roce; then
+		lacks 'state CONNECT' rdma resource show cm_id
+	else
+		lacks 'state RTS' rdma resource show qp
+	fi
 }
 
-adapter_has() { [[ $(<"$DEBUGFS/addresses") == *"$1"* ]]; }
-adapter_lacks() { lacks "^error|$1" cat "$DEBUGFS/addresses"; }
+# kill_in_transfer INDEX: kills one side, and the other once it has lost its connection.
+kill_in_transfer() {
+	start_load && [[ $(rdma resource show qp) == *'type RC state RTS'* ]] && kill -KILL "${LOAD[$1]}" &&
+		retry 30 has_lost_a_connection && stop_load
+}
+
 gid_is() { [[ $(<"$SYSFS/ports/1/gids/0") == "$1" ]] 2>/dev/null; }
 
 follow_addresses() {
@@ -69,11 +79,15 @@ follow_link() {
 inspect_under_load() {
 	check 'a load starts' start_load || return
 	check_output 'the console lists QPs' 'qp [0-9]+ [^[:cntrl:]]*RTS' cat "$DEBUGFS/console"
-	check_output 'a QP shows its ends' "drv_adapter-state RTS .*drv_local $RNIC_ADDR:[0-9]+ drv_remote $RNIC_ADDR:" \
-		rdma -dd resource show qp
+	local ends="drv_local $RNIC_ADDR:[0-9]+ drv_remote $RNIC_ADDR:" counts='terminates_sent 0 .*crc_errors 0'
+	if is_roce; then
+		ends="drv_gid-index $RNIC_GID drv_remote $RNIC_ADDR drv_path-mtu 4096"
+		counts='crc_errors 0 .*tx_packets [1-9].* rx_packets [1-9].* retransmits 0 .*drops 0'
+	fi
+	check_output 'a QP shows its ends' "drv_adapter-state RTS .*$ends" rdma -dd resource show qp
 	check_output 'a region shows its pages' 'drv_valid 1 drv_shared [01] drv_pages [1-9]' rdma -dd resource show mr
 	check_output 'a CQ shows its entries' 'drv_pending [0-9]+ drv_vector 0 .*drv_failed 0' rdma -dd resource show cq
-	check_output 'rdma statistic counts work' 'work_requests [1-9].* tx_bytes [1-9].* crc_errors 0' rdma statistic show link
+	check_output 'rdma statistic counts work' "work_requests [1-9].* tx_bytes [1-9].* $counts" rdma statistic show link
 	check_output 'both sides count the same objects' $'contexts ([1-9]) \\1\n.*qps ([1-9]) \\2\n' cat "$DEBUGFS/objects"
 	stop_load
 }
@@ -94,9 +108,12 @@ _step() { "$@" && works && nothing_is_left; }
 check_output "the module's parameter" $'(^|\n)command_timeout_ms:[^\n]*\\(u32\\)' modinfo --parameters /opt/rnic/rnic.ko
 inspect_under_load
 check_fails 'there is no flash without a file' 'Read-only file system' write_serial 1
-step 'the adapter follows the addresses' follow_addresses
-step 'the GID and the port follow the first address' follow_first_address
-step 'the adapter follows the link' follow_link
+# The suite `addresses` has RoCE's port.
+if ! is_roce; then
+	step 'the adapter follows the addresses' follow_addresses
+	step 'the GID and the port follow the first address' follow_first_address
+	step 'the adapter follows the link' follow_link
+fi
 step 'the server is killed in a transfer' kill_in_transfer 0
 step 'the client is killed in a transfer' kill_in_transfer 1
 in_tier all && reloads=20 || reloads=3

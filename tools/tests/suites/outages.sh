@@ -4,6 +4,9 @@
 # What programs see when the adapter fails, and when the guest is suspended.
 # seconds: 35
 # lab: --nodes rnic
+# tier: all
+# seconds: 50
+# lab: --nodes rnic-roce
 
 # shellcheck source=tools/tests/driver.sh
 source /opt/rnic/src/tools/tests/driver.sh

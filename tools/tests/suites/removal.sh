@@ -6,6 +6,9 @@
 #
 # seconds: 50
 # lab: --nodes rnic
+# tier: all
+# seconds: 80
+# lab: --nodes rnic-roce
 
 # shellcheck source=tools/tests/driver.sh
 source /opt/rnic/src/tools/tests/driver.sh
