@@ -192,7 +192,11 @@ fn destroyed_qp_leaves_no_entries(t: &Test<'_>) -> Check {
     t.responder(|| {
         let number = doomed.number();
         drop(doomed);
-        let heir = numbered(t, &shape, number)?;
+        // On RoCE a number comes again only after all the others.
+        let heir = match t.is_roce() {
+            true => t.lone_qp(&shape)?,
+            false => numbered(t, &shape, number)?,
+        };
         heir.receive(&[(200, &[])])?;
         (0..3).try_for_each(|id| survivor.received(id, 0))?;
         cq.stays_empty()?;
