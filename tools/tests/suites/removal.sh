@@ -76,8 +76,13 @@ vanish() { rnic-ctl vanish && is_unregistered; }
 reappear() { rnic-ctl return; }
 kill_model() { rnic-ctl kill && is_unregistered; }
 
-check_output 'the link flap example' 'Successfully reconnected.*err= 0' \
-	/opt/rnic/src/tools/examples/nvme-link-flap.sh || exit
+# The example leaves its target behind. On RoCE, traffic within the guest needs no link.
+if is_roce; then
+	check 'a target starts' nvme_export "$RNIC_ADDR" || exit
+else
+	check_output 'the link flap example' 'Successfully reconnected.*err= 0' \
+		/opt/rnic/src/tools/examples/nvme-link-flap.sh || exit
+fi
 head -c 1M /dev/urandom | tee "$SCRATCH/sentinel" | dd of=/dev/ram0 bs=1M seek=2 conv=fsync status=none
 
 survives 'unbind' unbind rebind
