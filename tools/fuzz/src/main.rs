@@ -22,9 +22,18 @@ use std::{env, panic, sync::LazyLock};
 static TARGET: LazyLock<String> =
     LazyLock::new(|| env::var("RNIC_FUZZ_TARGET").expect("RNIC_FUZZ_TARGET"));
 
+/// libFuzzer's hook aborts on any panic, but a case may catch this one and look further.
+fn spare_a_busy_device() {
+    let abort = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        if info.payload().downcast_ref() != Some(&driver::STAYS_BUSY) {
+            abort(info);
+        }
+    }));
+}
+
 libfuzzer_sys::fuzz_target!(
-    // Its hook would abort even on a panic that a case catches. The others still end the run.
-    init: drop(panic::take_hook()),
+    init: spare_a_busy_device(),
     |input: &[u8]| {
         fuzz::guided(&TARGET, input);
     }

@@ -111,9 +111,18 @@ impl Peer {
 
     fn answer(&self, request: &Packet, dice: &mut Dice) -> Vec<Packet> {
         let ack = self.packet(request.qp, ACK, request.psn);
-        match request.opcode {
-            _ if dice.one_in(8) => vec![with!(ack, syndrome = dice.byte())],
-            _ if dice.one_in(8) => vec![with!(ack, syndrome = syndrome::SEQUENCE)],
+        let refusals = [
+            syndrome::RNR + 31,
+            syndrome::SEQUENCE,
+            syndrome::INVALID + dice.byte() % 4,
+        ];
+        // Now and then it answers another kind of request.
+        let kind = match dice.one_in(8) {
+            true => dice.pick(&[READ, FETCH_ADD, SEND_ONLY]),
+            false => request.opcode,
+        };
+        match kind {
+            _ if dice.one_in(4) => vec![with!(ack, syndrome = dice.pick(&refusals))],
             READ => Self::cut(
                 ack,
                 request.length,
@@ -234,7 +243,7 @@ pub fn case(dice: &mut Dice) -> u64 {
                 continue;
             }
             0..=10 => peer.request(&mut world, qp, dice),
-            11..=16 => match peer.asked.pop_front() {
+            11..=16 => match peer.asked.remove(dice.pick(&[0, 0, 0, 1])) {
                 Some(request) => peer.answer(&request, dice),
                 None => continue,
             },

@@ -259,8 +259,10 @@ impl World {
         }
         for entry in &entries {
             if self.orderly {
-                let done = h.retire(entry);
-                assert!(done.status != Status::STACK_ERROR, "{entry:?}");
+                // Only a RoCE peer's bad response may have this status. Else the entry was wrong.
+                let refused = h.retire(entry).status == Status::STACK_ERROR;
+                let excused = h.is_roce() && entry.header.result == Status::STACK_ERROR;
+                assert!(!refused || excused, "{entry:?}");
             } else if let Some(qp) = h.queues.qps.get_mut(&entry.handle.get()) {
                 let receive = entry.header.id == WrType::RECV.get();
                 if receive {
