@@ -55,7 +55,10 @@ pub fn facts(
         Body::Atomic { .. } => Some(Kind::Atomic),
         Body::Datagram { .. } => Some(Kind::Datagram),
         Body::ReadResponse { .. } | Body::AtomicAck { .. } => Some(Kind::Response),
-        Body::Ack { syndrome, .. } if syndrome == Syndrome::Ack => Some(Kind::Ack),
+        Body::Ack {
+            syndrome: Syndrome::Ack,
+            ..
+        } => Some(Kind::Ack),
         Body::Ack { .. } => Some(Kind::Nak),
         Body::Unsupported => None,
     };
