@@ -86,7 +86,7 @@ help:
 	@echo 'make rustdoc     document the driver; also rust-analyzer, which needs KDIR'
 	@echo 'make htmldocs    build the manual'
 	@echo 'make fuzz        fuzz the model; FUZZ="--guided --seconds N" says how, and how long'
-	@echo 'make soak        run traffic and faults; SOAK="MINUTES SEED", by default 30 and 1'
+	@echo 'make soak        run traffic and faults; SOAK="MINUTES SEED iwarp|roce", by default "30 1 iwarp"'
 	@echo 'make bench       measure rnic, siw and rxe; BENCH=--help shows the options'
 	@echo 'make install     install the model; also install-driver and install-provider'
 	@echo 'make deb         build Debian packages of all three in tools/target/deb'

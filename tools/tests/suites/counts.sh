@@ -5,10 +5,14 @@
 # tier: all
 # seconds: 240
 # lab: --memory 2048 --model-arg=--no-receive-wait
+# seconds: 240
+# lab: --memory 2048 --nodes rnic-roce
 source /opt/rnic/src/tools/tests/lib.sh
 source /opt/rnic/src/tools/tests/verbs.sh
 
 check 'objects are counted' objects || exit
 baseline=$OUTPUT
-rnic-verbs-tests counts:: impatient:: || exit
+tests=(counts::)
+[[ $RNIC_KIND == rnic-roce ]] || tests+=(impatient::)
+rnic-verbs-tests "${tests[@]}" || exit
 check 'no object is left' retry 30 objects_are "$baseline"

@@ -5,6 +5,9 @@
 # quick ones. neighbours-busy has them all, at length.
 # seconds: 40
 # lab: --cpus 2
+# tier: all
+# seconds: 120
+# lab: --cpus 2 --nodes rnic-roce -- neighbours::
 source /opt/rnic/src/tools/tests/lib.sh
 source /opt/rnic/src/tools/tests/verbs.sh
 

@@ -1,5 +1,8 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR MIT
+# seconds: 45
+# lab: --nodes rnic-roce
+# tier: all
 # seconds: 40
 # lab: --nodes rnic
 #
@@ -46,10 +49,11 @@ verdict_is() {
 }
 
 declare -A expected
-while read -r verdict test; do
-	[[ $verdict == @(passes|fails) ]] || continue
+while read -r verdict on_roce test; do
+	[[ $verdict != '#'* && $test ]] || continue
+	[[ $RNIC_KIND != rnic-roce ]] || verdict=$on_roce
 	expected[$test]=$verdict
-	[[ $verdict == fails ]] || check "$test" verdict_is "$test" passes
+	[[ $verdict != passes ]] || check "$test" verdict_is "$test" passes
 done </opt/rnic/src/tools/tests/programs/pyverbs.txt
 
 the_rest_as_listed() {

@@ -12,7 +12,6 @@ use rnic_verbs_tests::{
 use std::{
     collections::HashMap,
     env, fs,
-    net::IpAddr,
     path::Path,
     process::ExitCode,
     thread,
@@ -57,10 +56,8 @@ fn writes(memory: &Region, bytes: usize, count: usize) -> Vec<Request> {
 
 impl Bench {
     fn new() -> Outcome<Self> {
-        let address = env::var("RNIC_ADDR").ok().and_then(|a| a.parse().ok());
-        let address: IpAddr = address.ok_or(Failure("RNIC_ADDR must be set".into()))?;
         Ok(Self {
-            listener: Id::listening((address, 0).into())?,
+            listener: Id::listening((Device::address(false), 0).into())?,
             pd: Pd::new()?,
             cq: Cq::new(4096)?,
         })
@@ -68,18 +65,13 @@ impl Bench {
 
     fn qp(&self, id: &Id) -> Result<Qp> {
         Qp::new(QpSetup {
-            pd: &self.pd,
-            send_cq: &self.cq,
-            recv_cq: &self.cq,
-            srq: None,
             id: Some(id),
             capacity: Capacity {
                 max_send_wr: 2 * LIST as u32,
                 max_send_sge: 1,
                 ..Capacity::default()
             },
-            signal_all: false,
-            extended: false,
+            ..QpSetup::small(&self.pd, &self.cq)
         })
     }
 

@@ -3,8 +3,11 @@
 //! The two ways to connect: through rdma_cm, and by naming the peer's GID and QP number.
 
 use super::{Endpoint, Link, Outcome, Pairing, Setup, Side, FAILING};
-use crate::verbs::{sys::*, *};
-use std::{net::IpAddr, ops::Deref};
+use crate::{
+    verbs::{sys::*, *},
+    wait::until,
+};
+use std::{net::IpAddr, ops::Deref, time::Duration};
 
 /// An endpoint that knows its peer.
 ///
@@ -73,6 +76,10 @@ impl Side {
         }
         let event = id.expect(RDMA_CM_EVENT_ESTABLISHED);
         assert_eq!(event.status, 0);
+        if Device::is_roce() {
+            // With rdma_cm's own value, each late receive would cost 655 ms.
+            end.qp.set_rnr_timer(12)?;
+        }
         Ok((self.exchange_keys(end, Some(id)), event))
     }
 
@@ -80,11 +87,16 @@ impl Side {
     pub fn exchange_qp_info(&self, setup: &Setup) -> Outcome<(Connection<'_>, Pairing)> {
         let connection = self.exchange_keys(Endpoint::new(setup, None)?, None);
         connection.qp.initialise()?;
-        let gid = u128::from_be_bytes(Device::get().gid()?);
-        let [high, low, qp] =
-            self.swap([(gid >> 64) as u64, gid as u64, connection.qp.number.into()]);
-        let gid = ((u128::from(high) << 64) | u128::from(low)).to_be_bytes();
-        Ok((connection, Pairing::new(gid, qp as u32)))
+        let (gid, qp) = self.swap_names(&connection.qp, setup.ipv6)?;
+        Ok((connection, Pairing::new(gid, qp)))
+    }
+
+    /// Gives the other side this side's GID and QP number in return for its own.
+    pub fn swap_names(&self, qp: &Qp, ipv6: bool) -> Result<(Gid, u32)> {
+        let gid = u128::from_be_bytes(Device::get().gid(ipv6)?);
+        let [high, low, qp] = self.swap([(gid >> 64) as u64, gid as u64, qp.number.into()]);
+        let gid = (u128::from(high) << 64) | u128::from(low);
+        Ok((gid.to_be_bytes(), qp as u32))
     }
 
     fn exchange_keys(&self, end: Endpoint, id: Option<Id>) -> Connection<'_> {
@@ -129,8 +141,25 @@ impl Connection<'_> {
     /// Sees the connection end, and leave the QP in the error state.
     #[track_caller]
     pub fn ends(&self) {
-        self.id().expect(RDMA_CM_EVENT_DISCONNECTED);
+        let told = Device::is_roce() && self.disconnect_in_turn();
+        if !told {
+            self.id().expect(RDMA_CM_EVENT_DISCONNECTED);
+        }
         assert_eq!(self.qp.state(), IBV_QPS_ERR);
+    }
+
+    /// On RoCE a failed QP does not end its connection, nor does the peer's disconnect fail a QP.
+    /// This answers either with a disconnect, as programs do, and says whether it was the latter.
+    #[track_caller]
+    fn disconnect_in_turn(&self) -> bool {
+        let event = until("a failure or a disconnect", || {
+            let event = self.id().event(Duration::ZERO);
+            (event.is_some() || self.qp.state() == IBV_QPS_ERR).then_some(event)
+        });
+        self.id().disconnect().expect("disconnecting");
+        event
+            .inspect(|event| assert_eq!(event.kind, RDMA_CM_EVENT_DISCONNECTED))
+            .is_some()
     }
 
     /// Both sides: sends a message each way, to show that the connection works.

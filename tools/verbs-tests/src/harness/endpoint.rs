@@ -9,6 +9,7 @@ use std::{ops::Range, slice};
 /// How to make an [`Endpoint`] and connect it.
 #[derive(Clone)]
 pub struct Setup {
+    pub kind: ibv_qp_type,
     pub capacity: Capacity,
     /// The size of the endpoint's memory.
     pub bytes: usize,
@@ -28,6 +29,7 @@ pub struct Setup {
 impl Default for Setup {
     fn default() -> Self {
         Self {
+            kind: IBV_QPT_RC,
             capacity: Capacity {
                 max_send_wr: 64,
                 max_recv_wr: 64,
@@ -88,6 +90,8 @@ pub struct Endpoint {
     /// Guard bytes at first, with every right.
     pub memory: Region,
     pub pd: Pd,
+    /// Whether its datagrams come over IPv6.
+    pub ipv6: bool,
 }
 
 impl Endpoint {
@@ -103,7 +107,8 @@ impl Endpoint {
         };
         let send_cq = cq(&setup.send_cq, setup.capacity.max_send_wr)?;
         let recv_cq = cq(&setup.recv_cq, setup.capacity.max_recv_wr)?;
-        let qp = Qp::new(QpSetup {
+        let qp = Qp::in_init(QpSetup {
+            kind: setup.kind,
             pd: &pd,
             send_cq: &send_cq,
             recv_cq: &recv_cq,
@@ -112,6 +117,7 @@ impl Endpoint {
             capacity: setup.capacity,
             signal_all: setup.signal_all,
             extended: setup.extended,
+            more_operations: 0,
         })?;
         let memory = Region::allocate(&pd, setup.bytes)?;
         Ok(Self {
@@ -120,6 +126,7 @@ impl Endpoint {
             recv_cq,
             memory,
             pd,
+            ipv6: setup.ipv6,
         })
     }
 
@@ -195,6 +202,7 @@ impl Endpoint {
             byte_len: if status == IBV_WC_SUCCESS { bytes } else { 0 },
             extra: Extra::None,
             qp: self.qp.number,
+            sender: None,
         }
     }
 

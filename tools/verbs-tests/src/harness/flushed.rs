@@ -19,7 +19,7 @@ pub fn flushed_qps(count: usize) -> Outcome<Vec<Qp>> {
     for _ in 0..count {
         let mut setup = QpSetup::small(&pd, &cq);
         setup.capacity.max_recv_wr = FLUSHES as u32;
-        let qp = Qp::new(setup)?;
+        let qp = Qp::in_init(setup)?;
         qp.post_receives(&receives)?;
         qp.move_to(IBV_QPS_ERR)?;
         qps.push(qp);

@@ -6,6 +6,7 @@
 //! lab of two, each node runs one side.
 
 mod connection;
+mod datagram;
 mod endpoint;
 mod flushed;
 mod pairing;
@@ -15,9 +16,10 @@ mod side;
 mod traffic;
 
 pub use connection::Connection;
+pub use datagram::{group, QKEY};
 pub use endpoint::{Endpoint, Setup};
 pub use flushed::flushed_qps;
-pub use pairing::Pairing;
+pub use pairing::{Modification, Pairing};
 pub use process::{become_unprivileged, daemonise, freeze, output_of, spawn_unprivileged, Child};
 pub use runner::{Body, Runner};
 pub use side::{Channel, Link, Side};

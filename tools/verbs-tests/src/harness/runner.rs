@@ -72,6 +72,11 @@ impl Runner {
 
     fn start(main: impl Fn(&Self) -> Outcome) -> Outcome {
         Device::load_providers();
+        let wire = if Device::is_roce() {
+            Link::Ethernet
+        } else {
+            Link::Tcp
+        };
         let run = |role: Role, link| {
             let control = role.channel()?;
             main(&Self {
@@ -81,11 +86,10 @@ impl Runner {
             })
         };
         match addresses(false).map_err(|error| Failure(error.to_string()))?[..] {
-            [_, passive] if env::var("RNIC_NODE").is_ok_and(|node| node == "1") => run(
-                Role::Passive(TcpListener::bind((passive, PORT))?),
-                Link::Tcp,
-            ),
-            [_, passive] => run(Role::Active((passive, PORT).into()), Link::Tcp),
+            [_, passive] if env::var("RNIC_NODE").is_ok_and(|node| node == "1") => {
+                run(Role::Passive(TcpListener::bind((passive, PORT))?), wire)
+            }
+            [_, passive] => run(Role::Active((passive, PORT).into()), wire),
             _ => {
                 let listener = TcpListener::bind("127.0.0.1:0")?;
                 let address = listener.local_addr()?;

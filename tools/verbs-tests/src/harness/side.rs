@@ -22,6 +22,8 @@ pub enum Link {
     Local,
     /// A SEND or WRITE may complete before the peer has seen it.
     Tcp,
+    /// RoCE between two adapters. A reliable request completes after placement.
+    Ethernet,
 }
 
 /// Messages between two processes.

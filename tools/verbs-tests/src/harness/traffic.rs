@@ -122,6 +122,8 @@ pub struct Traffic<'a> {
     /// What the peer's counter holds.
     counter: Cell<u64>,
     device_failed: Cell<bool>,
+    /// Whether the round has succeeded on the other side, if that has been heard early.
+    peer_succeeded: Cell<Option<bool>>,
 }
 
 impl<'a> Traffic<'a> {
@@ -139,6 +141,7 @@ impl<'a> Traffic<'a> {
             source,
             counter: Cell::new(0),
             device_failed: Cell::new(false),
+            peer_succeeded: Cell::new(None),
         }
     }
 
@@ -157,9 +160,24 @@ impl<'a> Traffic<'a> {
     #[track_caller]
     fn next(&self, cq: &Cq) -> Option<Wc> {
         until("a completion", || match cq.poll(1).pop() {
-            None => self.device_failed().then_some(None),
+            None => {
+                self.follow_failed_peer();
+                self.device_failed().then_some(None)
+            }
             wc => Some(wc),
         })
+    }
+
+    /// On RoCE nothing tells a QP that its peer has failed, and its receives would wait for ever.
+    fn follow_failed_peer(&self) {
+        if Device::is_roce() && self.peer_succeeded.get().is_none() && self.side.has_message() {
+            let succeeded = self.side.recv() == [1];
+            self.peer_succeeded.set(Some(succeeded));
+            if !succeeded {
+                // This fails if the device has gone, which flushes too.
+                let _ = self.connection.qp.move_to(IBV_QPS_ERR);
+            }
+        }
     }
 
     fn data(&self, step: &Step) -> &[u8] {
@@ -186,8 +204,10 @@ impl<'a> Traffic<'a> {
 
         let sent = self.check_requests(&own, &requests) == Some(true);
         let received = self.check_receives(&peers, &receives) == Some(true);
-        let good = u64::from(sent && received);
-        Ok(self.side.swap([good]) == [1] && good == 1)
+        let good = sent && received;
+        self.side.send([good.into()]);
+        let early = self.peer_succeeded.take();
+        Ok(early.unwrap_or_else(|| self.side.recv() == [1]) && good)
     }
 
     /// Requests complete once and in order, and after one has failed, all the others do.

@@ -30,6 +30,8 @@ impl ConnParam {
             private_data_len: self.data.len().try_into().expect("at most 255 bytes"),
             responder_resources: self.ird,
             initiator_depth: self.ord,
+            retry_count: 7,
+            rnr_retry_count: 7,
             ..Default::default()
         }
     }

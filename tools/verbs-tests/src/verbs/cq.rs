@@ -18,6 +18,15 @@ pub struct Wc {
     pub byte_len: usize,
     pub extra: Extra,
     pub qp: u32,
+    /// A datagram has one, and with it IBV_WC_GRH.
+    pub sender: Option<Sender>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sender {
+    pub qp: u32,
+    /// From `sl`, which on RoCE holds the type of the packet.
+    pub ipv6: bool,
 }
 
 /// What came with a message.
@@ -32,14 +41,19 @@ impl Wc {
     fn checked(wc: &ibv_wc) -> Self {
         // SAFETY: Both members of the union are 32 plain bits.
         let word = unsafe { wc.__bindgen_anon_1.imm_data };
-        let extra = match (wc.wc_flags, word) {
+        let extra = match (wc.wc_flags & !IBV_WC_GRH, word) {
             (0, 0) => Extra::None,
             (IBV_WC_WITH_IMM, _) => Extra::Immediate(word.to_ne_bytes()),
             (IBV_WC_WITH_INV, _) => Extra::Invalidated(word),
             (flags, _) => panic!("a completion has wc_flags {flags:#x} and imm_data {word:#x}"),
         };
-        let unused = (wc.src_qp, wc.pkey_index, wc.slid, wc.sl, wc.dlid_path_bits);
-        assert_eq!(unused, (0, 0, 0, 0, 0), "the fields for datagrams");
+        let sender = match (wc.wc_flags & IBV_WC_GRH, wc.src_qp, wc.sl) {
+            (0, 0, 0) => None,
+            (IBV_WC_GRH, qp, sl @ (1 | 2)) => Some(Sender { qp, ipv6: sl == 1 }),
+            fields => panic!("a completion's GRH flag, src_qp and sl are {fields:?}"),
+        };
+        let unused = (wc.pkey_index, wc.slid, wc.dlid_path_bits);
+        assert_eq!(unused, (0, 0, 0), "the fields for InfiniBand");
         assert_ne!(wc.vendor_err, u32::from_ne_bytes([POISON; 4]));
         assert_eq!(wc.vendor_err == 0, wc.status == IBV_WC_SUCCESS);
         Self {
@@ -49,6 +63,7 @@ impl Wc {
             byte_len: wc.byte_len as usize,
             extra,
             qp: wc.qp_num,
+            sender,
         }
     }
 }

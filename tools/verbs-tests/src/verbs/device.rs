@@ -2,17 +2,19 @@
 
 //! The device, its asynchronous events, and protection domains.
 
-use super::{sys::*, Errno, Object, Result};
+use super::{gid_of, sys::*, Errno, Gid, Object, Result};
 use crate::wait::{readable, until};
 use std::{
     cell::OnceCell,
     env,
     ffi::CStr,
     fs, io,
+    net::IpAddr,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     ptr,
     rc::Rc,
+    sync::OnceLock,
     time::Duration,
 };
 
@@ -71,7 +73,24 @@ impl Device {
         Path::new("/sys/class/infiniband").join(Self::name())
     }
 
-    /// The inode of that folder, which changes when the device is registered again.
+    /// Whether it speaks RoCE, and not iWARP. The answer outlasts the device.
+    pub fn is_roce() -> bool {
+        static ROCE: OnceLock<bool> = OnceLock::new();
+        let read = || {
+            let kind = fs::read_to_string(Self::sysfs().join("node_type")).ok()?;
+            Some(ROCE.get_or_init(|| kind.trim_end().ends_with(": CA")))
+        };
+        ROCE.get().or_else(read) == Some(&true)
+    }
+
+    /// This node's address, from the lab's environment.
+    pub fn address(ipv6: bool) -> IpAddr {
+        let name = if ipv6 { "RNIC_ADDR6" } else { "RNIC_ADDR" };
+        let address = env::var(name).ok().and_then(|text| text.parse().ok());
+        address.unwrap_or_else(|| panic!("{name} must be an address, as it is under rnic-lab"))
+    }
+
+    /// The inode of the folder in sysfs, which changes when the device is registered again.
     pub fn inode() -> Option<u64> {
         Some(Self::sysfs().metadata().ok()?.ino())
     }
@@ -123,12 +142,34 @@ impl Device {
         unsafe { (*self.0).num_comp_vectors as u32 }
     }
 
-    /// The port's first GID.
-    pub fn gid(self) -> Result<[u8; 16]> {
+    pub fn port(self) -> Result<ibv_port_attr> {
+        let mut port = ibv_port_attr::default();
+        // SAFETY: The context is open.
+        Errno::returned(unsafe { ibv_query_port(self.0, 1, ptr::from_mut(&mut port).cast()) })?;
+        Ok(port)
+    }
+
+    /// The GID by which a peer names this port.
+    pub fn gid(self, ipv6: bool) -> Result<Gid> {
+        match Self::is_roce() {
+            true => Ok(gid_of(Self::address(ipv6))),
+            false => self.gid_at(0),
+        }
+    }
+
+    /// Where RoCE's GID table has `address`.
+    pub fn gid_index(self, address: IpAddr) -> Option<u8> {
+        let mut entries = (0..=u8::MAX).map_while(|index| self.gid_at(index).ok());
+        let index = entries.position(|gid| gid == gid_of(address))?;
+        index.try_into().ok()
+    }
+
+    /// An empty entry is all zeros.
+    pub fn gid_at(self, index: u8) -> Result<Gid> {
         let mut gid = ibv_gid::default();
         // SAFETY: The context is open, and a GID is plain bytes.
         unsafe {
-            Errno::left(ibv_query_gid(self.0, 1, 0, &mut gid))?;
+            Errno::left(ibv_query_gid(self.0, 1, index.into(), &mut gid))?;
             Ok(gid.raw)
         }
     }

@@ -4,6 +4,7 @@
 //!
 //! An object keeps alive those that it was made from, and its destruction must succeed.
 
+mod ah;
 mod cm;
 mod cq;
 mod device;
@@ -12,8 +13,9 @@ mod qp;
 mod srq;
 mod work;
 
+pub use ah::{gid_of, path_to, Ah, Destination, Gid, GRH, MULTICAST_QP};
 pub use cm::{CmEvent, ConnParam, Id};
-pub use cq::{Cq, CqSetup, Extra, Wc};
+pub use cq::{Cq, CqSetup, Extra, Sender, Wc};
 pub use device::{Device, Event, Pd};
 pub use memory::{Buffer, Region, Remote, Sge, Window, ALL_RIGHTS, PAGE};
 pub use qp::{Batch, Capacity, Qp, QpSetup};
@@ -38,6 +40,7 @@ pub const EINVAL: Errno = Errno(libc::EINVAL);
 pub const EIO: Errno = Errno(libc::EIO);
 pub const ENOMEM: Errno = Errno(libc::ENOMEM);
 pub const EOPNOTSUPP: Errno = Errno(libc::EOPNOTSUPP);
+pub const EPERM: Errno = Errno(libc::EPERM);
 
 pub type Result<T = ()> = std::result::Result<T, Errno>;
 

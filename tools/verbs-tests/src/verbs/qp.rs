@@ -3,25 +3,35 @@
 //! Queue pairs.
 
 use super::{
-    sys::*, work::post_chain, Cq, Errno, Event, Id, Object, Op, Pd, PostError, Receive, Request,
-    Result, Srq,
+    sys::*, work::post_chain, Cq, Destination, Errno, Event, Gid, Id, Object, Op, Pd, PostError,
+    Receive, Request, Result, Srq,
 };
 use std::{any::Any, ffi::c_int, marker::PhantomData, ptr, rc::Rc, thread};
 
-const ALL_SEND_OPS: u32 = IBV_QP_EX_WITH_SEND
-    | IBV_QP_EX_WITH_SEND_WITH_IMM
-    | IBV_QP_EX_WITH_SEND_WITH_INV
-    | IBV_QP_EX_WITH_RDMA_WRITE
-    | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM
-    | IBV_QP_EX_WITH_RDMA_READ
-    | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP
-    | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD
-    | IBV_QP_EX_WITH_BIND_MW
-    | IBV_QP_EX_WITH_LOCAL_INV;
+/// All the `send_ops_flags` that a QP of this type may have.
+fn send_operations(kind: ibv_qp_type) -> u32 {
+    let ud = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+    let uc = ud
+        | IBV_QP_EX_WITH_RDMA_WRITE
+        | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM
+        | IBV_QP_EX_WITH_BIND_MW
+        | IBV_QP_EX_WITH_LOCAL_INV;
+    let rc = uc
+        | IBV_QP_EX_WITH_SEND_WITH_INV
+        | IBV_QP_EX_WITH_RDMA_READ
+        | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP
+        | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+    match kind {
+        IBV_QPT_UD => ud,
+        IBV_QPT_UC => uc,
+        _ => rc,
+    }
+}
 
 pub type Capacity = ibv_qp_cap;
 
 pub struct QpSetup<'a> {
+    pub kind: ibv_qp_type,
     pub pd: &'a Pd,
     pub send_cq: &'a Cq,
     pub recv_cq: &'a Cq,
@@ -32,6 +42,8 @@ pub struct QpSetup<'a> {
     pub signal_all: bool,
     /// Post with `ibv_wr_*`.
     pub extended: bool,
+    /// More `send_ops_flags` than the type has.
+    pub more_operations: u32,
 }
 
 impl<'a> QpSetup<'a> {
@@ -43,6 +55,7 @@ impl<'a> QpSetup<'a> {
             ..Default::default()
         };
         Self {
+            kind: IBV_QPT_RC,
             pd,
             send_cq: cq,
             recv_cq: cq,
@@ -51,6 +64,7 @@ impl<'a> QpSetup<'a> {
             capacity,
             signal_all: false,
             extended: false,
+            more_operations: 0,
         }
     }
 }
@@ -59,6 +73,7 @@ pub struct Qp {
     object: Rc<Object<ibv_qp>>,
     id: Option<Id>,
     extended: bool,
+    pub kind: ibv_qp_type,
     pub number: u32,
     /// What creation reported.
     pub granted: Capacity,
@@ -71,7 +86,7 @@ impl Qp {
             recv_cq: setup.recv_cq.object.raw,
             srq: setup.srq.map_or(ptr::null_mut(), |srq| srq.object.raw),
             cap: setup.capacity,
-            qp_type: IBV_QPT_RC,
+            qp_type: setup.kind,
             sq_sig_all: setup.signal_all.into(),
             comp_mask: IBV_QP_INIT_ATTR_PD,
             pd: setup.pd.0.raw,
@@ -79,7 +94,7 @@ impl Qp {
         };
         if setup.extended {
             init.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-            init.send_ops_flags = ALL_SEND_OPS.into();
+            init.send_ops_flags = (send_operations(setup.kind) | setup.more_operations).into();
         }
         let mut parents: Vec<Rc<dyn Any>> = vec![
             setup.pd.0.clone(),
@@ -99,6 +114,7 @@ impl Qp {
             Object::adopt(raw, ibv_destroy_qp, parents)?
         };
         Ok(Self {
+            kind: setup.kind,
             number: object.fields().qp_num,
             object,
             id: setup.id.cloned(),
@@ -225,6 +241,21 @@ impl Qp {
         )
     }
 
+    pub fn attach(&self, group: Gid) -> Result {
+        // SAFETY: The QP is valid.
+        Errno::returned(unsafe { ibv_attach_mcast(self.object.raw, &ibv_gid { raw: group }, 0) })
+    }
+
+    pub fn detach(&self, group: Gid) -> Result {
+        // SAFETY: The QP is valid.
+        Errno::returned(unsafe { ibv_detach_mcast(self.object.raw, &ibv_gid { raw: group }, 0) })
+    }
+
+    /// Tries to destroy a QP that is in a group.
+    pub fn refuse_destruction(&self) -> Errno {
+        self.object.refuse_destruction()
+    }
+
     /// An event about this QP.
     pub fn event(&self, kind: ibv_event_type) -> Event {
         self.object.event(kind)
@@ -236,6 +267,13 @@ impl Qp {
 pub struct Batch<'a>(*mut ibv_qp_ex, PhantomData<&'a Qp>);
 
 impl Batch<'_> {
+    /// Gives the last request its destination, after its data.
+    pub fn to(self, destination: &Destination) -> Self {
+        // SAFETY: The QP is valid, and within its batch.
+        unsafe { destination.set(self.0) };
+        self
+    }
+
     pub fn complete(self) -> Result {
         // SAFETY: The QP is valid, and this ends its batch.
         Errno::returned(unsafe { ibv_wr_complete(self.0) })

@@ -2,7 +2,7 @@
 
 //! Work requests.
 
-use super::{sys::*, Errno, Object, Region, Remote, Sge, Window};
+use super::{sys::*, Destination, Errno, Object, Region, Remote, Sge, Window};
 use std::{cell::Cell, ffi::c_int, ops::Range, ptr, rc::Rc};
 
 /// What a request does. Immediate data is in the order of the wire.
@@ -60,6 +60,7 @@ pub struct Request {
     pub op: Op,
     pub list: Vec<Sge>,
     pub flags: u32,
+    destination: Option<Destination>,
 }
 
 impl Request {
@@ -69,7 +70,14 @@ impl Request {
             op,
             list: list.to_vec(),
             flags: IBV_SEND_SIGNALED,
+            destination: None,
         }
+    }
+
+    /// Makes it a datagram.
+    pub fn to(mut self, destination: &Destination) -> Self {
+        self.destination = Some(destination.clone());
+        self
     }
 
     pub fn with(mut self, flags: u32) -> Self {
@@ -149,6 +157,11 @@ impl Request {
             }
             _ => {}
         }
+        if let Some(to) = &self.destination {
+            wr.wr.ud.ah = to.ah.0.raw;
+            wr.wr.ud.remote_qpn = to.qp;
+            wr.wr.ud.remote_qkey = to.qkey;
+        }
         wr
     }
 
@@ -178,6 +191,9 @@ impl Request {
                 }
                 Op::Bind(ref to) => return ibv_wr_bind_mw(qp, to.window.0.raw, to.key, &to.info),
                 Op::Invalidate(key) => return ibv_wr_local_inv(qp, key),
+            }
+            if let Some(destination) = &self.destination {
+                destination.set(qp);
             }
             let data = |sge: &Sge| ibv_data_buf {
                 addr: sge.addr as _,

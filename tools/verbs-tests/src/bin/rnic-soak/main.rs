@@ -3,7 +3,11 @@
 //! Seeded episodes of checked traffic, connection churn and one injected fault each.
 
 use fastrand::Rng;
-use rnic_verbs_tests::{harness::*, verbs::Device, wait::*};
+use rnic_verbs_tests::{
+    harness::*,
+    verbs::{sys::IBV_QPS_ERR, Device, MULTICAST_QP},
+    wait::*,
+};
 use std::{
     env, mem,
     process::ExitCode,
@@ -33,8 +37,13 @@ impl Fault {
             1 => ("vanish", Some((2500, "return")), Harm::Device),
             2..=4 => ("delay 200", Some((200, "clear")), Harm::None),
             5..=7 => ("stall", Some((200, "resume")), Harm::None),
+            // RoCE sends again what was lost meanwhile.
+            8..=10 if Device::is_roce() => ("link down", Some((100, "link up")), Harm::None),
             8..=10 => ("link down", Some((100, "link up")), Harm::Connection),
             11..=13 => ("fail-work 5 ACCESS_VIOLATION", None, Harm::Connection),
+            14 if Device::is_roce() => ("wire loss 3%", Some((1000, "clear")), Harm::None),
+            15 if Device::is_roce() => ("wire reorder 5%", Some((1000, "clear")), Harm::None),
+            16 if Device::is_roce() => ("wire duplicate 5%", Some((1000, "clear")), Harm::None),
             14..=16 if link == Link::Tcp => ("corrupt-crc", None, Harm::Connection),
             _ => ("reset-connection QP", None, Harm::Connection),
         };
@@ -96,6 +105,24 @@ fn churn(side: &Side, random: &mut Rng) -> Outcome {
     Ok(())
 }
 
+/// Sends checked datagrams both ways, to the peer's QP and to a group that only it has joined.
+fn datagrams(side: &Side, random: &mut Rng) -> Outcome {
+    let setup = Setup::with(|s| (s.extended, s.ipv6) = (random.bool(), random.bool()));
+    let (end, peer) = side.datagrams(&setup)?;
+    let number = random.u8(..);
+    let group_of = |active: bool| group(setup.ipv6, u16::from_be_bytes([active.into(), number]));
+    let members = end.destination(group_of(!side.active), MULTICAST_QP)?;
+    end.qp.attach(group_of(side.active))?;
+    for _ in 0..random.usize(..30) {
+        let data = pattern(random.usize(..), random.usize(..=1024));
+        let receive = end.receive_datagram(data.len());
+        side.sync();
+        end.send_to(if random.bool() { &peer } else { &members }, &data);
+        end.receives_from(&receive, peer.qp, &data);
+    }
+    Ok(end.qp.detach(group_of(side.active))?)
+}
+
 fn run_with_fault(side: &Side, random: &mut Rng) -> Outcome {
     let fault = Fault::draw(random, side.link);
     let injects = side.active == random.bool();
@@ -128,7 +155,11 @@ fn run_with_fault(side: &Side, random: &mut Rng) -> Outcome {
         mem::forget(traffic);
     } else {
         assert!(!traffic.device_failed());
-        if fault.harm != Harm::None {
+        if fault.harm != Harm::None && Device::is_roce() {
+            // The peer may have no device left with which to answer.
+            traffic.connection.id().disconnect()?;
+            assert_eq!(traffic.connection.qp.state(), IBV_QPS_ERR);
+        } else if fault.harm != Harm::None {
             traffic.connection.ends();
         }
         traffic.connection.assert_no_completion();
@@ -152,6 +183,9 @@ fn main() -> ExitCode {
             let complaints = runner.run(|side| {
                 let mut random = Rng::with_seed(seed);
                 churn(side, &mut random)?;
+                if Device::is_roce() {
+                    datagrams(side, &mut random)?;
+                }
                 run_with_fault(side, &mut random)
             })?;
             if complaints.is_empty() {

@@ -19,12 +19,33 @@ tests! {
         request_outlives_its_listener,
         request_whose_sender_has_gone_does_no_harm,
         query_reports_what_the_qp_was_given,
-        access_flags_that_query_reports_are_enforced,
     ],
     alone: [],
+    iwarp: [access_flags_that_query_reports_are_enforced],
 }
 
-const PRIVATE_SIZES: [usize; 3] = [0, 1, 255];
+// The room for private data in the messages of InfiniBand's connection manager.
+const REQUEST: usize = 56;
+const REPLY: usize = 196;
+const REJECTION: usize = 148;
+
+// Its reasons for a rejection.
+const TIMED_OUT: i32 = 4;
+const NO_LISTENER: i32 = 8;
+const BY_CONSUMER: i32 = 28;
+
+/// No private data, the least and the most, for a message that on RoCE has this much room.
+fn private_data(room: usize) -> [Vec<u8>; 3] {
+    [0, 1, if Device::is_roce() { room } else { 255 }].map(|size| pattern(room, size))
+}
+
+/// What arrives of `data`. RoCE does not tell the length, and fills the room with zeros.
+fn as_received(mut data: Vec<u8>, room: usize) -> Vec<u8> {
+    if Device::is_roce() {
+        data.resize(room, 0);
+    }
+    data
+}
 
 fn with_private_data(data: Vec<u8>) -> ConnParam {
     ConnParam {
@@ -48,29 +69,34 @@ fn ask(id: &Id) -> Outcome<Endpoint> {
     Ok(end)
 }
 
-/// Active side: asks for a connection in vain, and returns the private data of the refusal.
+/// Active side: asks for a connection in vain. Only RoCE tells the reason.
 #[track_caller]
-fn be_rejected(id: &Id) -> Outcome<Vec<u8>> {
+fn be_rejected(id: &Id, reason: i32, data: Vec<u8>) -> Outcome {
     let end = Endpoint::new(&Setup::default(), Some(id))?;
     let receive = end.receive(&[]);
     id.connect(&ConnParam::default())?;
     let event = id.expect(RDMA_CM_EVENT_REJECTED);
-    assert_eq!(event.status, -libc::ECONNREFUSED);
+    let status = if Device::is_roce() {
+        reason
+    } else {
+        -libc::ECONNREFUSED
+    };
+    assert_eq!(event.status, status);
+    assert_eq!(event.param.data, as_received(data, REJECTION));
     end.all_flushed(&[receive]);
-    Ok(event.param.data)
+    Ok(())
 }
 
 fn private_data_arrives_with_request_and_reply(side: &Side) -> Outcome {
     let setup = Setup::default();
-    for size in PRIVATE_SIZES {
-        let (question, answer) = (pattern(1, size), pattern(2, size));
+    for (question, answer) in private_data(REQUEST).into_iter().zip(private_data(REPLY)) {
         if side.active {
             let (_c, event) =
                 side.establish(side.resolve(false)?, &setup, &with_private_data(question))?;
-            assert_eq!(event.param.data, answer);
+            assert_eq!(event.param.data, as_received(answer, REPLY));
         } else {
             let request = next_request(&listener(side)?);
-            assert_eq!(request.param.data, question);
+            assert_eq!(request.param.data, as_received(question, REQUEST));
             let (_c, event) = side.establish(request.id, &setup, &with_private_data(answer))?;
             assert_eq!(event.param.data, []);
         }
@@ -79,13 +105,11 @@ fn private_data_arrives_with_request_and_reply(side: &Side) -> Outcome {
 }
 
 fn private_data_arrives_with_a_rejection(side: &Side) -> Outcome {
-    for size in PRIVATE_SIZES {
+    for data in private_data(REJECTION) {
         if side.active {
-            assert_eq!(be_rejected(&side.resolve(false)?)?, pattern(3, size));
+            be_rejected(&side.resolve(false)?, BY_CONSUMER, data)?;
         } else {
-            next_request(&listener(side)?)
-                .id
-                .reject(&pattern(3, size))?;
+            next_request(&listener(side)?).id.reject(&data)?;
         }
     }
     Ok(())
@@ -97,13 +121,16 @@ fn read_depths_are_exchanged_and_lowered(side: &Side) -> Outcome {
         ord,
         ..ConnParam::default()
     };
+    // On RoCE, rdma_cm lowers nothing, and both sides take the depths of the reply.
+    let agreed = if Device::is_roce() { 7 } else { 5 };
     let (id, param, in_force) = if side.active {
-        (side.resolve(false)?, depths(5, 9), (5, 4))
+        (side.resolve(false)?, depths(5, 9), (agreed, 4))
     } else {
         let request = next_request(&listener(side)?);
         // rdma_cm puts the peer's depths as this side would have to match them.
-        assert_eq!(request.param, depths(9, 5));
-        (request.id, depths(4, 7), (4, 5))
+        assert_eq!((request.param.ird, request.param.ord), (9, 5));
+        assert_eq!(request.param.data, as_received(Vec::new(), REQUEST));
+        (request.id, depths(4, 7), (4, agreed))
     };
     let (c, _) = side.establish(id, &Setup::default(), &param)?;
     let (attributes, _) = c.qp.query()?;
@@ -162,7 +189,7 @@ fn ipv6_carries_data(side: &Side) -> Outcome {
 fn port_without_a_listener_refuses(side: &Side) -> Outcome {
     for ipv6 in [false, true] {
         if side.active {
-            assert_eq!(be_rejected(&side.resolve(ipv6)?)?, []);
+            be_rejected(&side.resolve(ipv6)?, NO_LISTENER, Vec::new())?;
         } else {
             let address = Id::listening((side.passive_address(ipv6)?, 0).into())?.local();
             side.send([address.port().into()]);
@@ -198,7 +225,7 @@ fn port_in_use_is_refused_until_it_is_free(side: &Side) -> Outcome {
 
 fn request_that_is_dropped_is_rejected(side: &Side) -> Outcome {
     if side.active {
-        assert_eq!(be_rejected(&side.resolve(false)?)?, []);
+        be_rejected(&side.resolve(false)?, BY_CONSUMER, Vec::new())?;
     } else {
         drop(next_request(&listener(side)?));
     }
@@ -233,7 +260,10 @@ fn request_whose_sender_has_gone_does_no_harm(side: &Side) -> Outcome {
         side.sync();
         side.sync();
         // The adapter may or may not know yet.
-        if id.accept(&ConnParam::default()).is_ok() {
+        let accepted = id.accept(&ConnParam::default()).is_ok();
+        if accepted && Device::is_roce() {
+            assert_eq!(id.expect(RDMA_CM_EVENT_REJECTED).status, TIMED_OUT);
+        } else if accepted {
             id.expect(RDMA_CM_EVENT_ESTABLISHED);
             id.expect(RDMA_CM_EVENT_DISCONNECTED);
             assert_eq!(end.qp.state(), IBV_QPS_ERR);

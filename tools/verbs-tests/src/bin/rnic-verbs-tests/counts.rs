@@ -9,6 +9,34 @@ tests! {
     alone: [contexts, pds, cqs, qps, srqs, regions, windows],
 }
 
+pub mod roce {
+    use super::exhaust;
+    use crate::prelude::*;
+
+    tests! {
+        both: [],
+        alone: [address_handles, attachments],
+    }
+
+    fn address_handles() -> Outcome {
+        let (pd, path) = (Pd::new()?, path_to(Device::get().gid(false)?));
+        exhaust(Device::get().limits()?.max_ah, || Ah::new(&pd, path))
+    }
+
+    /// Every group is full at once. They end with the process.
+    fn attachments() -> Outcome {
+        let limits = Device::get().limits()?;
+        let (groups, members) = (limits.max_mcast_grp, limits.max_mcast_qp_attach);
+        assert_eq!(limits.max_total_mcast_qp_attach, groups * members);
+        for _ in 0..members {
+            let end = Endpoint::for_datagrams(&Setup::default())?;
+            (0..groups as u16).try_for_each(|number| end.qp.attach(group(false, number)))?;
+            std::mem::forget(end);
+        }
+        Ok(())
+    }
+}
+
 /// Makes `most` objects, sees one more refused, and then makes one in the place of another.
 #[track_caller]
 fn exhaust<T>(most: i32, make: impl Fn() -> Result<T>) -> Outcome {
@@ -48,12 +76,19 @@ fn contexts() -> Outcome {
     exhaust(254, || Device::get().open_again())
 }
 
+/// On RoCE, the kernel has a PD and a CQ for QP 1.
+fn kernels_share() -> i32 {
+    Device::is_roce().into()
+}
+
 fn pds() -> Outcome {
-    exhaust(Device::get().limits()?.max_pd, Pd::new)
+    exhaust(Device::get().limits()?.max_pd - kernels_share(), Pd::new)
 }
 
 fn cqs() -> Outcome {
-    exhaust(Device::get().limits()?.max_cq, || Cq::without_channel(1))
+    exhaust(Device::get().limits()?.max_cq - kernels_share(), || {
+        Cq::without_channel(1)
+    })
 }
 
 fn qps() -> Outcome {

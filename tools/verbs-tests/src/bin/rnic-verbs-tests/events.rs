@@ -6,7 +6,6 @@ use crate::{cq, faults, prelude::*, srq::Shared};
 
 tests! {
     both: [
-        fault_raises_one_event_where_it_is_found,
         orderly_close_raises_none,
         destroyed_qp_raises_none,
         destroyed_cq_raises_none,
@@ -16,10 +15,11 @@ tests! {
         unconnected_qp_reaches_its_last_receive,
         event_racing_destruction_does_not_reach_the_next_qp,
     ],
+    iwarp: [fault_raises_one_event_where_it_is_found],
 }
 
 #[track_caller]
-fn assert_no_event() {
+pub fn assert_no_event() {
     assert_eq!(Device::get().event(QUIET_TIME), None);
 }
 
@@ -124,7 +124,7 @@ fn unconnected_qp_reaches_its_last_receive() -> Outcome {
         end.qp.move_to(IBV_QPS_ERR)?;
         let event = end.qp.event(IBV_EVENT_QP_LAST_WQE_REACHED);
         assert_eq!(Device::get().event(TIMEOUT), Some(event));
-        end.qp.move_to(IBV_QPS_RESET)?;
+        end.qp.reset()?;
     }
     assert_no_event();
     Ok(())

@@ -28,6 +28,11 @@ pub const ATOMIC: RemoteUse = |at| Op::FetchAdd(at, 1);
 #[track_caller]
 pub fn assert_failed(c: &Connection) {
     c.ends();
+    assert_flushes(c);
+}
+
+#[track_caller]
+fn assert_flushes(c: &Connection) {
     c.ends_with(&c.start(Op::Send, &[]), IBV_WC_WR_FLUSH_ERR);
     c.all_flushed(&[c.receive(&[])]);
 }
@@ -75,8 +80,9 @@ pub fn refused_in_requests(
             // A failure is reported even if success would not have been.
             c.ends_with(&c.post(request.unsignalled()), IBV_WC_LOC_PROT_ERR);
         }
+        c.ends();
         c.all_flushed(&[receive]);
-        assert_failed(&c);
+        assert_flushes(&c);
         c.memory.assert_holds_only(&[(PAGE, b"bystander")]);
     }
     Ok(())

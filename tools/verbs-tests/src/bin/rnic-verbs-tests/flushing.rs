@@ -30,7 +30,7 @@ fn pending_reads_are_flushed_in_order(side: &Side) -> Outcome {
             let reads = c.start_many(8, read);
             sleep(QUIET_TIME);
             c.qp.move_to(IBV_QPS_ERR)?;
-            if side.link == Link::Local {
+            if side.link != Link::Tcp {
                 c.ends_with(&send, IBV_WC_WR_FLUSH_ERR);
             }
             for read in &reads {
@@ -100,13 +100,18 @@ fn requests_behind_a_failed_one_are_flushed(side: &Side) -> Outcome {
 
 /// Makes QPs until one has this number.
 fn qp_numbered(number: u32, setup: &Setup) -> Outcome<Endpoint> {
-    let mut others = Vec::new();
+    let (end, mut others) = (Endpoint::new(setup, None)?, Vec::new());
+    if end.qp.number == number {
+        return Ok(end);
+    }
     for _ in 0..Device::get().limits()?.max_qp {
-        let end = Endpoint::new(setup, None)?;
-        if end.qp.number == number {
-            return Ok(end);
+        let qp = Qp::new(QpSetup::small(&end.pd, &end.recv_cq))?;
+        if qp.number == number {
+            qp.initialise()?;
+            return Ok(Endpoint { qp, ..end });
         }
-        others.push(end);
+        // RoCE goes through all numbers, free or not.
+        others.extend((!Device::is_roce()).then_some(qp));
     }
     panic!("QP number {number} was not used again")
 }

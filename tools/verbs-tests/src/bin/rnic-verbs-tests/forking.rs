@@ -11,7 +11,6 @@ use std::{
 
 tests! {
     both: [
-        child_connects_an_inherited_qp,
         daemon_connects_a_qp_of_its_own,
     ],
     alone: [
@@ -21,6 +20,7 @@ tests! {
         daemon_uses_inherited_queues,
         parent_and_child_post_through_one_context,
     ],
+    iwarp: [child_connects_an_inherited_qp],
 }
 
 const LOCKED: usize = 8 * MIB;

@@ -5,8 +5,9 @@
 use crate::{faults, prelude::*};
 
 tests! {
-    both: [send_does_not_wait_for_a_receive],
+    both: [],
     alone: [],
+    iwarp: [send_does_not_wait_for_a_receive],
 }
 
 fn send_does_not_wait_for_a_receive(side: &Side) -> Outcome {

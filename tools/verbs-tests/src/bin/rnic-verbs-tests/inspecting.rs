@@ -9,9 +9,9 @@ tests! {
     both: [
         regions_over_the_same_range_are_independent,
         window_shows_what_it_is_bound_to,
-        terminate_message_shows_on_both_sides,
     ],
     alone: [],
+    iwarp: [terminate_message_shows_on_both_sides],
 }
 
 const VALID: u64 = 0x200;

@@ -14,10 +14,10 @@ use std::fs;
 tests! {
     both: [
         scribbling_over_rings_and_doorbell_harms_no_other_process,
-        qp_of_another_process_cannot_be_connected,
         window_of_another_process_cannot_be_invalidated,
     ],
     alone: [locked_memory_limit_holds],
+    iwarp: [qp_of_another_process_cannot_be_connected],
 }
 
 /// Overwrites WQEs and indices, then rings the doorbell for the first dozen queues of each kind.

@@ -3,20 +3,30 @@
 //! Tests the adapter from user space, on whichever link the lab's nodes make.
 //!
 //! Every test is one function that both sides run. Those listed under `alone` use no link, so the
-//! active side of a lone node runs them by itself.
+//! active side of a lone node runs them by itself. Those under `iwarp` are for that personality
+//! only, as are those in `roce/` for the other.
 
 /// Lists a module's tests.
 macro_rules! tests {
-    (both: [$($both:ident),* $(,)?], alone: [$($alone:ident),* $(,)?] $(,)?) => {
+    (both: [$($both:ident),* $(,)?], alone: [$($alone:ident),* $(,)?]
+     $(, iwarp: [$($iwarp:ident),* $(,)?])? $(,)?) => {
         pub const TESTS: &[crate::Test] = &[
             $(crate::Test {
                 path: concat!(module_path!(), "::", stringify!($both)),
                 linked: true,
+                iwarp_only: false,
                 body: $both,
             },)*
+            $($(crate::Test {
+                path: concat!(module_path!(), "::", stringify!($iwarp)),
+                linked: true,
+                iwarp_only: true,
+                body: $iwarp,
+            },)*)?
             $(crate::Test {
                 path: concat!(module_path!(), "::", stringify!($alone)),
                 linked: false,
+                iwarp_only: false,
                 body: |side| if side.active { $alone() } else { Ok(()) },
             },)*
         ];
@@ -51,6 +61,7 @@ mod posting;
 mod purging;
 mod regions;
 mod removal;
+mod roce;
 mod srq;
 mod stress;
 mod timeouts;
@@ -79,6 +90,7 @@ use std::{env, process::ExitCode};
 const USAGE: &str = "usage: rnic-verbs-tests [FILTER...]
 
 Runs the tests whose names contain a FILTER, or all. Run it on each node of a lab of one or two.
+Those in roce:: need a RoCE device, and a few others an iWARP one.
 Those in counts::, churn::, allocations::, impatient::, removal::, fatal:: and neighbours::
 need a FILTER that they start with. Each neighbour runs for RNIC_NEIGHBOUR_SECONDS, by default 2.";
 
@@ -106,11 +118,19 @@ const MODULES: &[&[Test]] = &[
     limits::TESTS,
     timeouts::TESTS,
     stress::TESTS,
+    roce::states::TESTS,
+    roce::reliable::TESTS,
+    roce::unreliable::TESTS,
+    roce::datagrams::TESTS,
+    roce::multicast::TESTS,
+    roce::privilege::TESTS,
+    roce::port::TESTS,
 ];
 
 /// These take minutes, need another kernel or model, or take the device away from its other users.
 const ON_REQUEST: &[&[Test]] = &[
     counts::TESTS,
+    counts::roce::TESTS,
     churn::TESTS,
     allocations::TESTS,
     impatient::TESTS,
@@ -122,12 +142,20 @@ const ON_REQUEST: &[&[Test]] = &[
 struct Test {
     path: &'static str,
     linked: bool,
+    iwarp_only: bool,
     body: Body,
 }
 
 impl Test {
     fn name(&self) -> &'static str {
         self.path.split_once("::").map_or("", |(_, name)| name)
+    }
+
+    fn suits_the_device(&self) -> bool {
+        match Device::is_roce() {
+            true => !self.iwarp_only,
+            false => !self.name().contains("roce::"),
+        }
     }
 }
 
@@ -137,7 +165,8 @@ fn chosen(filters: &[impl AsRef<str>]) -> Vec<&'static Test> {
     let usual = usual.filter(|test| filters.is_empty() || any(&|f| test.name().contains(f)));
     let special = ON_REQUEST.iter().copied().flatten();
     let special = special.filter(|test| any(&|f| test.name().starts_with(f)));
-    usual.chain(special).collect()
+    let tests = usual.chain(special);
+    tests.filter(|test| test.suits_the_device()).collect()
 }
 
 fn run(runner: &Runner, tests: &[&Test]) -> Outcome {
@@ -175,7 +204,7 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     if let Some(filter) = filters.iter().find(|f| chosen(&[f]).is_empty()) {
-        eprintln!("rnic-verbs-tests: no test matches {filter}\n{USAGE}");
+        eprintln!("rnic-verbs-tests: no test for this device matches {filter}\n{USAGE}");
         return ExitCode::from(2);
     }
     let tests = chosen(&filters);

@@ -167,7 +167,7 @@ fn send_waits_for_a_late_receive(side: &Side) -> Outcome {
         if side.active {
             let request = c.start(op, &[c.memory.put(0, &data)]);
             sleep(QUIET_TIME);
-            if side.link == Link::Local {
+            if side.link != Link::Tcp {
                 c.assert_no_completion();
             }
             side.sync();

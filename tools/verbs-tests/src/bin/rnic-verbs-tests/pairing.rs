@@ -23,7 +23,15 @@ tests! {
 
 /// Pairs two QPs, as `change` leaves the usual values.
 pub fn paired(side: &Side, change: impl FnOnce(&mut Pairing)) -> Outcome<Connection<'_>> {
-    let (c, mut pairing) = side.exchange_qp_info(&Setup::default())?;
+    paired_with(side, &Setup::default(), change)
+}
+
+pub fn paired_with<'a>(
+    side: &'a Side,
+    setup: &Setup,
+    change: impl FnOnce(&mut Pairing),
+) -> Outcome<Connection<'a>> {
+    let (c, mut pairing) = side.exchange_qp_info(setup)?;
     change(&mut pairing);
     c.qp.pair(pairing)?;
     side.sync();
@@ -48,7 +56,11 @@ fn every_kind_of_request_works(side: &Side) -> Outcome {
 
 fn either_side_may_be_ready_first(side: &Side) -> Outcome {
     for first in [side.active, !side.active] {
-        let (c, pairing) = side.exchange_qp_info(&Setup::default())?;
+        let (c, mut pairing) = side.exchange_qp_info(&Setup::default())?;
+        if Device::is_roce() {
+            // The early message is dropped, and comes again after this: a second.
+            pairing.timeout = 18;
+        }
         if first {
             c.qp.pair(pairing)?;
             let request = c.start(Op::Send, &[c.memory.put(0, b"early")]);
@@ -108,7 +120,11 @@ fn access_flags_bind_the_peer(side: &Side) -> Outcome {
         let c = paired(side, |pairing| pairing.rights &= !right)?;
         if side.active {
             let request = c.start(op(c.remote), &[c.memory.put(0, b"intruder")]);
-            c.peer_refuses(&request, IBV_WC_REM_ACCESS_ERR);
+            let status = match Device::is_roce() {
+                true => IBV_WC_REM_INV_REQ_ERR,
+                false => IBV_WC_REM_ACCESS_ERR,
+            };
+            c.peer_refuses(&request, status);
             c.memory.wipe();
         }
         until("the error state", || {
@@ -135,6 +151,9 @@ fn send_waiting_for_a_receive_holds_up_no_read_by_the_peer(side: &Side) -> Outco
     for (sends, length) in [(side.active, 8), (!side.active, MIB)] {
         let (c, pairing) = side.exchange_qp_info(&Setup::with(|s| s.bytes = PAGE + MIB))?;
         c.qp.pair(pairing)?;
+        if Device::is_roce() {
+            side.sync();
+        }
         let message = pattern(0, length);
         if sends {
             c.memory.write(0, &41u64.to_ne_bytes());

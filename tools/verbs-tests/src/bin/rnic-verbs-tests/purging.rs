@@ -45,7 +45,7 @@ fn other_completions_keep_their_order_and_their_room() -> Outcome {
                 expected.retain(|&(qp, _)| qp != number);
             }
             1 | 2 => {
-                end.qp.move_to(IBV_QPS_RESET)?;
+                end.qp.reset()?;
                 end.qp.move_to(IBV_QPS_ERR)?;
                 expected.retain(|&(qp, _)| qp != number);
             }

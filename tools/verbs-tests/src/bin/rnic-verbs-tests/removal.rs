@@ -23,7 +23,7 @@ fn use_until_removed(side: &Side, parent: &Channel) -> Outcome {
         let _ = (c.qp.post(&write()), c.send_cq.arm());
         c.id().event(Duration::ZERO)
     });
-    if side.active && side.link == Link::Tcp {
+    if side.active && side.link != Link::Local {
         assert_eq!(first.kind, RDMA_CM_EVENT_DISCONNECTED);
         c.abandon();
         return Ok(());

@@ -6,11 +6,11 @@ use crate::{faults, pairing::paired, prelude::*};
 
 tests! {
     both: [
-        send_that_never_finds_a_receive_ends_the_connection,
         paired_send_without_a_receive_runs_out_of_retries,
         paired_qp_that_nobody_answers_runs_out_of_retries,
     ],
     alone: [],
+    iwarp: [send_that_never_finds_a_receive_ends_the_connection],
 }
 
 fn send_that_never_finds_a_receive_ends_the_connection(side: &Side) -> Outcome {
@@ -68,7 +68,11 @@ fn paired_qp_that_nobody_answers_runs_out_of_retries(side: &Side) -> Outcome {
     side.sync();
     if side.active {
         // One names a QP that has named another, and one a QP that stays in INIT.
-        intruder.qp.pair(short_timeout(named))?;
+        // A RoCE packet does not name its sender's QP, so only its PSN gives the intruder away.
+        let send_psn = 1000;
+        intruder
+            .qp
+            .pair(short_timeout(Pairing { send_psn, ..named }))?;
         unanswered.qp.pair(short_timeout(absent))?;
         let started = [&intruder, &unanswered, &orphaned].map(|c| {
             let read = |_| Request::new(Op::Read(owner.remote), &[c.memory.sge(0, 8)]);

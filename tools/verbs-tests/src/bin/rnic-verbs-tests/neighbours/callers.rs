@@ -5,12 +5,12 @@
 use super::Period;
 use crate::prelude::*;
 use fastrand::Rng;
-use std::{collections::VecDeque, env, net::IpAddr, sync::OnceLock, thread};
+use std::{collections::VecDeque, sync::OnceLock, thread};
 
 /// Each has a QP of its own, as calls on one QP would queue for its lock instead.
 pub fn two_thousand_threads_call_verbs() -> Outcome {
     let (pd, cq) = (Pd::new()?, Cq::new(1)?);
-    let qps = (0..2000).map(|_| Qp::new(QpSetup::small(&pd, &cq)));
+    let qps = (0..2000).map(|_| Qp::in_init(QpSetup::small(&pd, &cq)));
     let qps = qps.collect::<Result<Vec<_>>>()?;
     let period = &OnceLock::<Period>::new();
     thread::scope(|scope| {
@@ -105,8 +105,7 @@ pub fn callers_are_stopped_in_verbs() -> Outcome {
 
 /// Threads call their own listeners and wait for no outcome. Half of the listeners never answer.
 pub fn connection_storm() -> Outcome {
-    let address = env::var("RNIC_ADDR").ok().and_then(|a| a.parse().ok());
-    let address: IpAddr = address.ok_or(Failure("RNIC_ADDR must be set".into()))?;
+    let address = Device::address(false);
     Device::get();
     let period = Period::start();
     let storm = move |answers: bool| {

@@ -68,7 +68,7 @@ impl Period {
 /// A small QP that is its own peer, and sends as `change` leaves the usual values.
 fn looped_qp(setup: QpSetup, change: impl FnOnce(&mut Pairing)) -> Outcome<Qp> {
     let qp = Qp::new(setup)?;
-    let mut pairing = Pairing::new(Device::get().gid()?, qp.number);
+    let mut pairing = Pairing::new(Device::get().gid(false)?, qp.number);
     change(&mut pairing);
     qp.initialise()?;
     qp.pair(pairing)?;

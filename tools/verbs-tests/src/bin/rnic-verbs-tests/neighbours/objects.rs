@@ -98,7 +98,7 @@ pub fn full_cq_is_resized() -> Outcome {
     let qps = (0..limits.max_cqe / limits.max_qp_wr).map(|_| {
         let mut setup = QpSetup::small(&pd, &cq);
         setup.capacity.max_recv_wr = receives.len() as u32;
-        let qp = Qp::new(setup)?;
+        let qp = Qp::in_init(setup)?;
         qp.post_receives(&receives)?;
         qp.move_to(IBV_QPS_ERR)?;
         Ok(qp)
@@ -118,7 +118,7 @@ pub fn events_go_unread() -> Outcome {
         .map(|cq| looped_qp(QpSetup::small(&pd, cq), |_| {}));
     let qps = qps.collect::<Outcome<Vec<_>>>()?;
     let srq = Srq::new(&pd, 1, 1)?;
-    let failing = Qp::new(QpSetup {
+    let failing = Qp::in_init(QpSetup {
         srq: Some(&srq),
         ..QpSetup::small(&pd, &cqs[0])
     })?;
@@ -130,7 +130,7 @@ pub fn events_go_unread() -> Outcome {
         }
         for _ in 0..10 {
             failing.move_to(IBV_QPS_ERR)?;
-            failing.move_to(IBV_QPS_RESET)?;
+            failing.reset()?;
         }
         for cq in &cqs {
             assert_eq!(cq.wait().status, IBV_WC_SUCCESS);
@@ -171,7 +171,7 @@ pub fn requests_wait_for_ever() -> Outcome {
         let sender = looped_qp(QpSetup::small(&pd, &idle), |pairing| {
             pairing.min_rnr_timer = 1
         })?;
-        let failed = Qp::new(QpSetup::small(&pd, &full))?;
+        let failed = Qp::in_init(QpSetup::small(&pd, &full))?;
         failed.move_to(IBV_QPS_ERR)?;
         qps.push((sender, failed));
     }
