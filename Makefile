@@ -44,7 +44,8 @@ htmldocs:
 	@echo 'see tools/target/lab/html/index.html'
 
 demo:
-	@tools/rnic-lab run --timeout 120 -- /opt/rnic/src/tools/lab/guest/demo
+	@tools/rnic-lab run --nodes rnic --timeout 120 -- /opt/rnic/src/tools/lab/guest/demo
+	@tools/rnic-lab run --nodes rnic-roce --timeout 120 -- /opt/rnic/src/tools/lab/guest/demo
 
 check test:
 	@tools/tests/run --tier $@
@@ -77,7 +78,7 @@ clean:
 	rm -rf tools/target
 
 help:
-	@echo 'make demo        boot a guest with the adapter and show it at work'
+	@echo 'make demo        show the adapter at work in a guest, as iWARP and as RoCE'
 	@echo 'make check       run the linters, the host tests and one guest'
 	@echo 'make test        also test every feature once in guests, as CI does'
 	@echo 'make test-all    also the debug kernel, the full matrices, counts and packaging'
