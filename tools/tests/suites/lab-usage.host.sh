@@ -16,6 +16,8 @@ echo 'an old capture' >old.pcap
 refused 'a shell without a terminal' 'needs a terminal' "$LAB" shell </dev/null
 refused 'an unknown option' "'--nodez'" "$LAB" run --nodez rnic -- true
 refused 'an unknown kind of node' "'mlx5' is none of" lab --nodes rnic,mlx5 -- true
+refused 'a near miss' "'RoCE' is none of rnic, rnic-roce," lab --nodes RoCE -- true
+refused 'ssh without guests' "'--ssh'" "$LAB" exec --ssh -- true
 refused 'a missing folder' 'nowhere is no folder' lab --share nowhere -- true
 refused 'a missing folder for exec' 'nowhere is no folder' "$LAB" exec --share nowhere -- true
 refused 'a file for --control' 'old.pcap is no folder' lab --control old.pcap -- true
@@ -44,6 +46,8 @@ echo 'an old capture' >old.pcap
 check_output 'an unknown option of the model' "'--nonsense'.*the model ended" \
 	ends_with 125 lab --model-arg=--nonsense --pcap old.pcap -- true
 check_output 'leaves it alone too' '^an old capture$' cat old.pcap
+check_output "an option of the other personality" '--crc.*the model ended' \
+	ends_with 125 lab --nodes rnic-roce --model-arg=--crc -- true
 
 # The lab keeps only the end of a build's output, even if that is one line.
 endless_line() {

@@ -3,7 +3,11 @@
 #
 # What the lab promises inside a guest.
 # seconds: 15
+# lab: --nodes rnic,rnic-roce
+# tier: all
 # lab: --nodes rnic,rnic
+# lab: --nodes rnic-roce,rxe
+# lab: --nodes rnic-roce,siw
 source /opt/rnic/src/tools/tests/lib.sh
 other=$((1 - RNIC_NODE))
 
@@ -16,6 +20,14 @@ check 'a jumbo ping over IPv4' ping -c 1 -W 30 -M 'do' -s 8972 "$(peer $other)"
 check 'a jumbo ping over IPv6' ping -c 1 -W 30 -M 'do' -s 8952 "$(peer6 $other)"
 check_output 'plain TCP over IPv4' "^node$other\$" socat -u "TCP4:$(peer $other):7000" -
 check_output 'plain TCP over IPv6' "^node$other\$" socat -u "TCP6:[$(peer6 $other)]:7000" -
+check_output "the other node's name" "^$(peer $other) " getent hosts "node$other"
+check_output "this node's name" "^$RNIC_ADDR\$" hostname --ip-address
+if [[ $RNIC_KIND == @(rnic-roce|rxe) ]]; then
+	printf -v gid '^(0000:){5}ffff:c612:%02x01$' $((RNIC_NODE + 1))
+else
+	gid="^0200:0000:000$((RNIC_NODE + 1)):"
+fi
+check_output 'RNIC_GID' "$gid" cat "/sys/class/infiniband/$RNIC_DEV/ports/1/gids/$RNIC_GID"
 check_output 'no default route' '^$' ip route show table all default
 check_fails 'the checkout is read-only' 'Read-only' touch /opt/rnic/src/written
 check_output 'an ordinary user sees the device' "$RNIC_DEV" \
@@ -39,4 +51,4 @@ check 'killall bash' survives killall -USR1 bash
 check 'killall -9 cat dd' survives killall -q -KILL cat dd
 # This goes off when the lab ends what the command has left.
 (trap 'trap - TERM; kill 0' TERM; sleep 999 & wait) &
-((RNIC_NODE == 0)) || check 'a model that is killed on request fails no run' rnic-ctl kill
+[[ $RNIC_KIND != rnic* ]] || check 'a model that is killed on request fails no run' rnic-ctl kill

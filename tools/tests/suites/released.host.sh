@@ -47,6 +47,7 @@ for action in run shell; do
 	check_output "rnic-lab $action, other values" "Usage: rnic-lab $action" takes $action \
 		--kernel debug --accel tcg -v --cpus 2 --cpus 1
 done
+check_output 'rnic-lab run, with RoCE' 'Usage: rnic-lab run' takes run --nodes rnic-roce,rxe --ssh
 check_output 'rnic-lab exec' 'Usage: rnic-lab exec' takes exec "${place[@]}" --kernel stock
 check_output 'rnic-lab cache' 'Usage: rnic-lab cache' takes cache --clear
 check_output 'rnic-lab --version' '^rnic-lab [0-9]' "$LAB" --version
