@@ -31,7 +31,8 @@ _events_are() { [[ $(grep -Eo 'PORT_(ERR|ACTIVE)' "$SCRATCH/events" | xargs) == 
 # _gives EVENT STATE COMMAND...: _heard has the events so far.
 _gives() {
 	_heard+=${1:+${_heard:+ }$1}
-	"${@:3}" && retry 10 port_is "$2" && retry 10 _events_are "$_heard" || fail_with cat "$SCRATCH/events"
+	"${@:3}" && retry 10 port_is "$2" && retry 10 _events_are "$_heard" && return
+	fail_with cat "$SCRATCH/events"
 }
 
 # The port is active only while both the interface and the adapter have a link.

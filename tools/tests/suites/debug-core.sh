@@ -14,9 +14,10 @@ check_output 'the checks are on' 'KernelAddressSanitizer initialized' dmesg || e
 bash /opt/rnic/src/tools/tests/suites/ktest.sh || exit
 check 'completions from user space' rnic-completions || exit
 echo 4 >/proc/sys/vm/nr_hugepages
+own=(isolation::qp)
+! is_roce || own=(roce::{states,datagrams} roce::multicast::{each,only})
 rnic-verbs-tests lengths::write keys::key_zero windows::type_2 cq:: srq:: events:: \
-	isolation::qp allocations:: churn:: || exit
-! is_roce || rnic-verbs-tests roce::states roce::datagrams roce::multicast::each roce::multicast::only || exit
+	allocations:: churn:: "${own[@]}" || exit
 check_output 'the NVMe example' 'is intact' /opt/rnic/src/tools/examples/nvme.sh || exit
 check 'the driver unloads' rmmod rnic || exit
 check_output 'lockdep is still on' 'debug_locks: +1' cat /proc/lockdep_stats || exit

@@ -5,6 +5,7 @@
 # adapter stalls, refuses and lies. Arguments select verbs.
 # seconds: 30
 # lab: --nodes rnic
+# seconds: 25
 # lab: --nodes rnic-roce
 
 # shellcheck source=tools/tests/driver.sh
@@ -117,7 +118,9 @@ if in_tier all; then verbs+=("${others[@]}"); else verbs=("${verbs[@]:0:typical}
 check 'each verb of the interface is listed' lists_match_the_interface
 check 'the driver takes a short timeout' reload command_timeout_ms=700 || exit
 for verb in "${@:-${verbs[@]}}"; do check "$verb times out" times_out "$verb"; done
-check 'a stalled adapter is noticed' notices_a_stall
-check 'a refusal to destroy ends in a reset' refused_destruction_resets
+if ! is_roce || in_tier all; then
+	check 'a stalled adapter is noticed' notices_a_stall
+	check 'a refusal to destroy ends in a reset' refused_destruction_resets
+fi
 ! is_roce || check 'a device without QP1 is registered anew' refused_qp1_is_made_again
 check_lies 4
