@@ -41,7 +41,17 @@ finish_load() {
 	nvme_disconnect && return $status
 }
 
-cut_link() { rnic-ctl link down && rnic-ctl link up; }
+is_recovering() { [[ $(dmesg) == *'starting error recovery'* ]]; }
+
+# RoCE outlives a short outage, so there the link stays down until the client has noticed.
+cut_link() {
+	((RNIC_NODE != 0)) || check "the link goes down, $1" rnic-ctl link down
+	if [[ $(kind 0) == rnic-roce ]]; then
+		on_client check "nvme runs out of retries, $1" retry 60 is_recovering
+		barrier noticed
+	fi
+	((RNIC_NODE != 0)) || check "the link comes back, $1" rnic-ctl link up
+}
 
 close_listener() {
 	local listeners=(rdma resource show cm_id state LISTEN)
@@ -70,7 +80,7 @@ serve_from() {
 		check "nvme target starts, $name" $examples/nvme.sh "$server"
 	fi
 	barrier loaded
-	((RNIC_NODE != 0)) || check "the connections are cut, $name" cut_link
+	cut_link "$name"
 	on_client check "nvme reconnects, $name" load_goes_on
 
 	((RNIC_NODE != client)) || rejected=$(rejections)

@@ -19,7 +19,8 @@ every_program() {
 	for name in send write read atomic; do roce_perftest $name; done
 	roce_rping
 	roce_udaddy
-	((FAMILY == 6)) || roce_mckey
+	# rxe as the sender can lose its messages: see Documentation/other-software.rst.
+	[[ $FAMILY == 6 || $(kind $((1 - SERVER_NODE))) == rxe ]] || roce_mckey
 	plain_tcp
 	roce_nvme
 	roce_nfs
