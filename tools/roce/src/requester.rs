@@ -11,6 +11,9 @@ use std::{
 
 /// Within a long message, one packet in this many asks for an ACK.
 const ACK_INTERVAL: u64 = 32;
+/// The window after a timeout. The peer may only be slow, and a whole window of duplicates each
+/// time would keep it from ever catching up.
+const RESTART_WINDOW: u32 = 8;
 /// As `rnr_retry`: for ever.
 const ENDLESS: u8 = 7;
 
@@ -69,6 +72,8 @@ pub struct Requester {
     unacknowledged: u64,
     next: u64,
     sent: u64,
+    /// Narrows the caller's window since the last timeout, and grows with what is acknowledged.
+    window: u32,
     /// The newest packet has asked for a response.
     asked: bool,
     /// When the ACK timer was started.
@@ -101,6 +106,7 @@ impl Requester {
             unacknowledged: start,
             next: start,
             sent: start,
+            window: u32::MAX,
             asked: true,
             since: now,
             paused: None,
@@ -136,6 +142,7 @@ impl Requester {
     /// Whether a packet may go, if at most `window` are to be unacknowledged.
     #[inline]
     pub fn may_send(&self, window: u32) -> bool {
+        let window = window.min(self.window);
         // The window may have shrunk, and then an ACK has yet to be asked for.
         let open = self.next - self.unacknowledged < window.into() || !self.asked;
         open && self.paused.is_none() && self.failure.is_none()
@@ -213,6 +220,7 @@ impl Requester {
                 atomic,
             },
         };
+        let window = window.min(self.window);
         self.asked = last || end % ACK_INTERVAL == 0 || end - self.unacknowledged >= window.into();
         let packet = Packet {
             solicited: request.solicited && last,
@@ -327,6 +335,7 @@ impl Requester {
     /// The oldest request has got as far as `end`.
     #[inline]
     fn advance(&mut self, qp: &mut impl QueuePair, now: Instant, end: u64) {
+        let progress = (end - self.unacknowledged) as u32;
         (self.unacknowledged, self.since, self.paused) = (end, now, None);
         (self.retries, self.rnr_retries, self.recovering) = (0, 0, false);
         if let Some(entry) = self.entries.front().filter(|entry| entry.end == end) {
@@ -334,8 +343,11 @@ impl Requester {
             self.entries.pop_front();
             self.cursor = self.cursor.saturating_sub(1);
         }
+        // Beyond what has been repeated, the peer is still working through the first copies.
         if self.next < end {
             self.go_back();
+        } else {
+            self.window = self.window.saturating_add(progress);
         }
     }
 
@@ -400,6 +412,7 @@ impl Requester {
         self.since = now;
         let unanswered = self.paused.take().is_none();
         if unanswered {
+            self.window = RESTART_WINDOW;
             self.retry(now);
         }
         unanswered

@@ -34,6 +34,8 @@ for mtu; do
 			serve_from $server $family
 			every_program
 		done
+		# Several full windows, which rxe is slow to take.
+		((mtu != 9000)) || perftest ib_write_bw 262144 -x "$GID" --ipv6-addr
 		[[ $(kind 0) != "$(kind 1)" ]] || break
 	done
 done

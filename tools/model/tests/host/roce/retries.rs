@@ -23,6 +23,27 @@ fn a_slow_wire_within_the_timeout_carries_no_duplicate() {
 }
 
 #[test]
+fn after_a_timeout_few_packets_are_repeated_until_they_prove_lost() {
+    let mut peer = Peer::with(WIRE, QpType::RC, |a| with!(a, timeout = 19u8));
+    let source = peer.host.filled(200 * MTU as usize);
+    let numbers = |sent: Vec<Packet>| {
+        assert!(sent.last().unwrap().ack_request);
+        Vec::from_iter(outline(&sent).into_iter().map(|(_, n)| n))
+    };
+    let run = |numbers: std::ops::Range<u32>| Vec::from_iter(numbers);
+    let first = peer.post(work(WrType::SEND), &[source.whole()]);
+    assert_eq!(numbers(first), run(0..200));
+    assert_eq!(numbers(peer.wait(timeout(19) * 3 / 2)), run(0..8));
+    // The peer was only slow.
+    assert_eq!(numbers(peer.acknowledge(syndrome::ACK, 31)), run(32..40));
+    // From here on it needs the copies.
+    assert_eq!(numbers(peer.acknowledge(syndrome::ACK, 39)), run(40..56));
+    assert_eq!(numbers(peer.acknowledge(syndrome::ACK, 55)), run(56..88));
+    assert_eq!(peer.acknowledge(syndrome::ACK, 199), []);
+    assert_eq!(peer.results(), [(Status::OK, 200 * MTU)]);
+}
+
+#[test]
 fn a_dead_peer_is_tried_as_often_as_the_retry_count_says() {
     for (link, retries) in each(BOTH, [0u8, 3, 7]) {
         let mut r = Rig::with(link, QpType::RC, |a| {
