@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
 # Unmodified programs against rxe, and a second opinion on every packet between them.
-# seconds: 55
+# seconds: 40
 
 # shellcheck source=tools/tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
@@ -45,7 +45,7 @@ mask() {
 		sed 's/^/ffffffffffffffff/; s/../\\x&/g' >masked || return
 	while read -r line; do
 		number=$((number + 1))
-		printf %b "$line" >packets/$number
+		printf %b "$line" >"packets/$number"
 	done <masked
 }
 
