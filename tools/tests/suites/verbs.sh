@@ -25,7 +25,7 @@ status=0
 if [[ $RNIC_KIND == rnic-roce ]] && ! in_tier all; then
 	rnic-verbs-tests roce:: lengths:: ordering:: connecting:: atomics:: srq:: || status=1
 	# Each node takes a part of the local link.
-	parts=('roce::' 'lengths:: messages:: atomics:: keys::each_remote events:: closing::either')
+	parts=('roce::' 'lengths:: messages:: atomics:: keys::each_remote events:: posting::data_path')
 	read -ra tests <<<"${parts[RNIC_NODE]}"
 	alone rnic-verbs-tests "${tests[@]}" || status=1
 	barrier tested

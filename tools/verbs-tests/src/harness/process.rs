@@ -92,6 +92,35 @@ pub fn become_unprivileged(locked: usize) {
     }
 }
 
+/// From now on, any system call but those for sleeping, the heap and exiting raises SIGSYS.
+pub fn forbid_system_calls() {
+    use libc::*;
+    let instruction = |code: u32, jf, k| sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf,
+        k,
+    };
+    let mut filter = vec![instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0)];
+    for call in [
+        SYS_clock_gettime,
+        SYS_clock_nanosleep,
+        SYS_brk,
+        SYS_exit_group,
+    ] {
+        filter.push(instruction(BPF_JMP | BPF_JEQ, 1, call as u32));
+        filter.push(instruction(BPF_RET, 0, SECCOMP_RET_ALLOW));
+    }
+    filter.push(instruction(BPF_RET, 0, SECCOMP_RET_TRAP));
+    let program = sock_fprog {
+        len: filter.len() as u16,
+        filter: filter.as_mut_ptr(),
+    };
+    // SAFETY: The program and its instructions are readable, and the kernel copies them.
+    let code = unsafe { prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) };
+    assert_eq!(code, 0);
+}
+
 /// A process of the account `user`, and a channel to it. Start it before opening the device.
 pub fn spawn_unprivileged(
     locked: usize,

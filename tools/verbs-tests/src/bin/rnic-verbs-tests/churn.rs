@@ -26,9 +26,13 @@ pub fn race(side: &Side, rounds: usize) -> Outcome {
         })?;
         qp.post_receives(&[Receive::new(&[])])?;
         start(&id, &ConnParam::default())?;
-        // On TCP, a reset can overtake the reply.
+        // On TCP, a reset can overtake the reply. On RoCE, two of ib_cm's workers can do the same
+        // with the last message of connecting and the first of disconnecting.
         let event = id.event(TIMEOUT).expect("the outcome of connecting");
-        let reset = event.status == -libc::ECONNRESET && side.link == Link::Tcp;
+        let reset = match Device::is_roce() {
+            true => event.kind == RDMA_CM_EVENT_DISCONNECTED && !side.active,
+            false => event.status == -libc::ECONNRESET && side.link == Link::Tcp,
+        };
         assert!(
             event.kind == RDMA_CM_EVENT_ESTABLISHED || reset,
             "status {}",

@@ -3,6 +3,7 @@
 //! What posting refuses, and what a refusal leaves behind.
 
 use crate::prelude::*;
+use std::os::unix::process::ExitStatusExt;
 
 tests! {
     both: [
@@ -19,6 +20,7 @@ tests! {
         receive_queue_takes_its_depth_and_no_more,
         receive_with_too_many_pieces_is_refused,
         send_before_connecting_is_refused,
+        data_path_makes_no_system_call,
     ],
 }
 
@@ -197,5 +199,37 @@ fn send_before_connecting_is_refused() -> Outcome {
     assert_eq!(end.qp.post(&requests), PostError::at(0, EINVAL));
     end.qp.move_to(IBV_QPS_ERR)?;
     end.ends_with(&end.start(Op::Send, &[]), IBV_WC_WR_FLUSH_ERR);
+    Ok(())
+}
+
+fn data_path_makes_no_system_call() -> Outcome {
+    let kinds = [IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD];
+    for &kind in &kinds[..if Device::is_roce() { 3 } else { 1 }] {
+        for setup in Setup::with(|s| s.kind = kind).both_interfaces() {
+            let end = Endpoint::looped(&setup)?;
+            let gid = Device::get().gid(false)?;
+            let to = (kind == IBV_QPT_UD).then(|| end.destination(gid, end.qp.number));
+            let to = to.transpose()?;
+            let child = Child::spawn(|| {
+                forbid_system_calls();
+                // After the pauses, the adapter needs its doorbell.
+                for pause in [0, 0, 5, 0, 5] {
+                    sleep(Duration::from_millis(pause));
+                    end.recv_cq.arm()?;
+                    end.receive_datagram(8);
+                    let send = Request::new(Op::Send, &[end.memory.sge(PAGE, 8)]);
+                    end.completes(&end.post(to.iter().fold(send, Request::to)));
+                    assert_eq!(end.recv_cq.wait().status, IBV_WC_SUCCESS);
+                }
+                Ok(())
+            })?;
+            assert_eq!(child.wait().code(), Some(0), "type {kind}");
+        }
+    }
+    let control = Child::spawn(|| {
+        forbid_system_calls();
+        Ok(Pd::new().map(drop)?)
+    })?;
+    assert_eq!(control.wait().signal(), Some(libc::SIGSYS));
     Ok(())
 }
