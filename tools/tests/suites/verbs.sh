@@ -12,7 +12,7 @@
 # seconds: 70
 # lab: --cpus 1 --nodes rnic-roce,rnic-roce
 # tier: all
-# seconds: 120
+# seconds: 180
 # lab: --cpus 2 --nodes rnic-roce
 source /opt/rnic/src/tools/tests/lib.sh
 source /opt/rnic/src/tools/tests/verbs.sh

@@ -98,13 +98,16 @@ fn requests_behind_a_failed_one_are_flushed(side: &Side) -> Outcome {
     Ok(())
 }
 
-/// Makes QPs until one has this number.
-fn qp_numbered(number: u32, setup: &Setup) -> Outcome<Endpoint> {
+/// Makes QPs until one has this number. That can take long, so the other side hears of the progress.
+fn qp_numbered(side: &Side, number: u32, setup: &Setup) -> Outcome<Endpoint> {
     let (end, mut others) = (Endpoint::new(setup, None)?, Vec::new());
     if end.qp.number == number {
         return Ok(end);
     }
-    for _ in 0..Device::get().limits()?.max_qp {
+    for made in 1..=Device::get().limits()?.max_qp {
+        if made % 256 == 0 {
+            side.send([made as u64]);
+        }
         let qp = Qp::new(QpSetup::small(&end.pd, &end.recv_cq))?;
         if qp.number == number {
             qp.initialise()?;
@@ -126,7 +129,7 @@ fn destroying_a_qp_removes_only_its_completions(side: &Side) -> Outcome {
     };
     let (kept, doomed) = (side.connect(&setup)?, side.connect(&setup)?);
     if !side.active {
-        side.sync();
+        while side.recv() != [0] {}
         doomed.abandon();
         return Ok(());
     }
@@ -143,12 +146,12 @@ fn destroying_a_qp_removes_only_its_completions(side: &Side) -> Outcome {
     expected.retain(|wc| wc.qp != number);
     doomed.abandon();
 
-    let successor = qp_numbered(number, &setup)?;
+    let successor = qp_numbered(side, number, &setup)?;
     successor.qp.move_to(IBV_QPS_ERR)?;
     let receive = successor.receive(&[]);
     assert_eq!(cq.poll(expected.len()), expected);
     successor.all_flushed(&[receive]);
-    side.sync();
+    side.send([0]);
     Ok(())
 }
 
