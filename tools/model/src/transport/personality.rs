@@ -15,7 +15,6 @@ use std::{
     time::Instant,
 };
 
-#[expect(clippy::large_enum_variant, reason = "an adapter has one")]
 pub(crate) enum Personality {
     Iwarp(Iwarp),
     Roce(Roce),
