@@ -13,7 +13,7 @@ pub const ROCE: u16 = 4791;
 
 fn checksum(pieces: &[&[u8]]) -> [u8; 2] {
     let bytes = pieces.concat();
-    let word = |pair: &[u8]| u32::from(pair[0]) << 8 | u32::from(*pair.get(1).unwrap_or(&0));
+    let word = |pair: &[u8]| (u32::from(pair[0]) << 8) | u32::from(*pair.get(1).unwrap_or(&0));
     let sum = bytes
         .chunks(2)
         .map(word)

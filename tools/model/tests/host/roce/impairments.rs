@@ -18,7 +18,7 @@ fn arrivals(r: &mut Rig, count: u32) -> Vec<u32> {
     let sink = r.host(1).blank(40 + count as usize);
     let (mut found, mut posted) = (Vec::new(), 0);
     for length in 1..=count + 1 {
-        for _ in posted..found.len() + 8 {
+        while posted < found.len() + 8 {
             r.post_receive(1, &[sink.whole()]);
             posted += 1;
         }
