@@ -22,7 +22,7 @@ check_output 'plain TCP over IPv4' "^node$other\$" socat -u "TCP4:$(peer $other)
 check_output 'plain TCP over IPv6' "^node$other\$" socat -u "TCP6:[$(peer6 $other)]:7000" -
 check_output "the other node's name" "^$(peer $other) " getent hosts "node$other"
 check_output "this node's name" "^$RNIC_ADDR\$" hostname --ip-address
-if [[ $RNIC_KIND == @(rnic-roce|rxe) ]]; then
+if [[ $RNIC_KIND != siw ]]; then
 	printf -v gid '^(0000:){5}ffff:c612:%02x01$' $((RNIC_NODE + 1))
 else
 	gid="^0200:0000:000$((RNIC_NODE + 1)):"
