@@ -38,6 +38,8 @@ impl Counter {
 
     #[track_caller]
     fn gain(&self) -> u64 {
+        // Even so it repeats one within a jiffy, which is at most 10 ms.
+        std::thread::sleep(std::time::Duration::from_millis(11));
         port_number(&format!("hw_counters/{}", self.name)) - self.start
     }
 
