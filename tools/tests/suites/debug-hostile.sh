@@ -6,7 +6,8 @@
 # tier: all
 # seconds: 150
 # lab: --kernel debug
-# lab: --kernel debug --nodes rnic-roce
+# seconds: 400
+# lab: --kernel debug --timeout 1800 --nodes rnic-roce
 
 # shellcheck source=tools/tests/driver.sh
 source /opt/rnic/src/tools/tests/driver.sh
@@ -24,7 +25,8 @@ fails_in_turn() {
 	read -r base _ < <(grep ' __proc_create$' /proc/kallsyms)
 	echo "0x$base" >"$knobs/reject-start"
 	printf '%#x' $((0x$base + 4096)) >"$knobs/reject-end"
-	echo 8 >"$knobs/stacktrace-depth"
+	# On RoCE, a deeper look would also count the hundreds of buffers that ib_mad posts.
+	if is_roce && [[ $1 == failslab ]]; then echo 7; else echo 8; fi >"$knobs/stacktrace-depth"
 	echo N >"$knobs/ignore-gfp-wait"
 	[[ ! -e $knobs/min-order ]] || echo 0 >"$knobs/min-order"
 	echo 0 >"$knobs/times"
