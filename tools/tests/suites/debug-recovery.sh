@@ -5,6 +5,7 @@
 # tier: all
 # seconds: 400
 # lab: --kernel debug --timeout 1800
+# lab: --kernel debug --timeout 1800 --nodes rnic-roce
 
 # shellcheck source=tools/tests/suites/recovery.sh
 source /opt/rnic/src/tools/tests/suites/recovery.sh

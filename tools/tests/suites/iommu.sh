@@ -5,6 +5,7 @@
 # tier: all
 # seconds: 100
 # lab: --qemu-arg=-device --qemu-arg=intel-iommu,caching-mode=on
+# lab: --qemu-arg=-device --qemu-arg=intel-iommu,caching-mode=on --nodes rnic-roce
 source /opt/rnic/src/tools/tests/lib.sh
 
 # One region of 320 MiB, which has more pages than a process may have mappings.

@@ -5,6 +5,8 @@
 # model. The driver is loaded late, since its own reset would hide what was left.
 # seconds: 25
 # lab: --no-driver --cpus 1
+# tier: all
+# lab: --no-driver --cpus 1 --nodes rnic-roce
 source /opt/rnic/src/tools/tests/lib.sh
 causes=('the first boot' 'a reboot' 'a new QEMU')
 after="after ${causes[RNIC_BOOT]}"
