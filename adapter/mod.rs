@@ -146,6 +146,11 @@ impl Adapter {
         self.info.features.contains(Features::ROCE)
     }
 
+    /// The optional parts of the interface that it had at the probe.
+    pub(crate) fn features(&self) -> Features {
+        self.info.features
+    }
+
     /// The `rnic_handle` of a request.
     pub(crate) fn rnic(&self) -> Be32 {
         self.rnic.load(Relaxed).into()

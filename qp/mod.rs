@@ -5,6 +5,7 @@
 mod events;
 mod iwarp;
 mod post;
+mod report;
 mod roce;
 mod srq;
 
@@ -217,6 +218,8 @@ impl<P: Protocol> Qp<P> {
             context_handle: pd.context,
             max_inline: send.max_inline.into(),
             qp_type: request.service.into(),
+            process: (request.user.as_ref())
+                .map_or(Default::default(), |_| report::current_process()),
             ..Default::default()
         })?;
         let memory = Memory {
@@ -308,7 +311,12 @@ impl<P: Protocol> QpOps for Qp<P> {
     }
 
     fn modify(&self, change: &Attributes) -> Result {
-        self.with_control(|control| P::modify(self, control, change))
+        self.with_control(|control| {
+            let from = control.attributes.state.unwrap_or(State::Reset);
+            let result = P::modify(self, control, change);
+            self.report(from, change, result.is_err());
+            result
+        })
     }
 
     fn query(&self) -> Result<Attributes> {

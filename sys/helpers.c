@@ -11,6 +11,7 @@
 #include <net/netlink.h>
 #include <rdma/ib_addr.h>
 #include <rdma/ib_cache.h>
+#include <rdma/ib_pma.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/iter.h>
@@ -199,4 +200,9 @@ bool rnic_umem_iter_next(struct ib_block_iter *iter)
 dma_addr_t rnic_umem_iter_address(struct ib_block_iter *iter)
 {
 	return rdma_block_iter_dma_address(iter);
+}
+
+void rnic_current_process_name(char (*name)[TASK_COMM_LEN])
+{
+	get_task_comm(*name, current->group_leader);
 }

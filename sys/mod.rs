@@ -11,6 +11,7 @@ pub(crate) mod notifier;
 pub(crate) mod pci;
 pub(crate) mod rdma;
 pub(crate) mod table;
+pub(crate) mod task;
 pub(crate) mod wait;
 pub(crate) mod work;
 

@@ -102,6 +102,18 @@ impl<P: Personality> rdma::Driver for Device<P> {
         Ok(())
     }
 
+    fn port_counters(&self) -> Result<rdma::PortCounters> {
+        let totals = self.adapter.statistics()?.counters;
+        let total = |counter: Counter| totals[usize::from(counter.get())].get();
+        Ok(rdma::PortCounters {
+            sent_bytes: total(Counter::TX_BYTES),
+            received_bytes: total(Counter::RX_BYTES),
+            sent_packets: total(Counter::TX_PACKETS),
+            received_packets: total(Counter::RX_PACKETS),
+            receive_errors: total(Counter::CRC_ERRORS),
+        })
+    }
+
     fn create_context(&self, request: &NewContext<'_>) -> Result<Context> {
         Context::new(&self.adapter, request)
     }

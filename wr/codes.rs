@@ -66,6 +66,7 @@ codes! {
         QP_GET_ATTRIBUTES = 60,
         MCAST_ATTACH = 61,
         MCAST_DETACH = 62,
+        QP_REPORT = 63,
     }
 
     /// What a work request does. 13 is the end marker of the original set.

@@ -5,6 +5,9 @@
 //! The adapter watches a busy queue by itself. When it stops, it says so in the queue's wake word,
 //! and the next post puts a hint in the context's hint ring. When it stops watching that ring too,
 //! it says so in the same way, and only then does a hint go to the doorbell register.
+//!
+//! An adapter that looks for misuse has to see a process's memory at the right moments. The process
+//! then sends a hint with every post, and the last two kinds, and waits until each is consumed.
 
 use super::{
     ring::{Memory, Producer},
@@ -21,6 +24,10 @@ pub enum Hint {
     Qp(u32),
     /// The SRQ with this handle.
     Srq(u32),
+    /// The process is about to take completions.
+    Polling,
+    /// It is about to deregister the region whose key has these upper 24 bits.
+    Deregistering(u32),
 }
 
 impl Hint {
@@ -31,6 +38,8 @@ impl Hint {
             Self::Requests => 0,
             Self::Qp(handle) => (1 << 24) | (handle & Self::HANDLE),
             Self::Srq(handle) => (2 << 24) | (handle & Self::HANDLE),
+            Self::Polling => 0x10 << 24,
+            Self::Deregistering(index) => (0x11 << 24) | (index & Self::HANDLE),
         }
     }
 
@@ -39,6 +48,8 @@ impl Hint {
             (0, 0) => Some(Self::Requests),
             (1, handle) => Some(Self::Qp(handle)),
             (2, handle) => Some(Self::Srq(handle)),
+            (0x10, 0) => Some(Self::Polling),
+            (0x11, index) => Some(Self::Deregistering(index)),
             _ => None,
         }
     }

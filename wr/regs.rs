@@ -71,6 +71,11 @@ flags! {
         FLASH = 0x1,
         /// The adapter speaks RoCE v2, and not iWARP. INIT fails without it.
         ROCE = 0x2,
+        /// The adapter explains failures. It wants to know each QP's process, and to be sent
+        /// QP_REPORT for each change that is refused.
+        REPORTS = 0x4,
+        /// It looks for misuse, and wants QP_REPORT for the other changes too.
+        CHECKS = 0x8,
     }
 }
 

@@ -33,6 +33,7 @@ pub enum Word {
     /// Rings that the adapter consumes: it counts up when it wants to be told of the next entry.
     Wake = 128,
     /// Send queues: the adapter keeps the QP's state here, ahead of any reply or event about it.
+    /// Hint rings: non-zero from the start if the adapter looks for misuse.
     State = 132,
     /// CQs: the host counts up to be notified of the next completion.
     ArmNext = 192,

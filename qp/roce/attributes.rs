@@ -15,7 +15,7 @@ use crate::{
 };
 use kernel::prelude::*;
 
-fn encode_state(state: State) -> QpState {
+pub(crate) fn encode_state(state: State) -> QpState {
     match state {
         State::Reset => QpState::IDLE,
         State::Init => QpState::INIT,

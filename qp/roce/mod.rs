@@ -8,7 +8,7 @@
 mod attributes;
 mod multicast;
 
-pub(crate) use self::attributes::encode_path;
+pub(crate) use self::attributes::{encode_path, encode_state};
 
 use self::multicast::Groups;
 use super::{Protocol, OWN_RIGHTS};

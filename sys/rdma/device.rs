@@ -6,7 +6,7 @@ use super::{
     context::{self, Owner},
     cq, memory,
     object::{errno, Object},
-    qp, srq, Driver, Service,
+    port_counters, qp, srq, Driver, Service,
 };
 use crate::sys::{c, netdev::NetDevice, pci::BoundDevice, raw_device};
 use core::{marker::PhantomData, ptr::NonNull};
@@ -210,6 +210,7 @@ impl<T: Driver> Registration<T> {
         ops.get_port_immutable = Some(get_port_immutable::<T>);
         ops.alloc_hw_port_stats = Some(alloc_hw_port_stats::<T>);
         ops.get_hw_stats = Some(get_hw_stats::<T>);
+        port_counters::install::<T>(&mut ops);
         context::install::<T>(&mut ops);
         memory::install::<T>(&mut ops);
         cq::install::<T>(&mut ops);

@@ -41,6 +41,7 @@ pub(crate) mod iwarp;
 mod memory;
 mod object;
 mod path;
+mod port_counters;
 mod qp;
 mod qp_attr;
 pub(crate) mod roce;
@@ -49,8 +50,8 @@ mod umem;
 mod wr;
 
 pub(crate) use self::{
-    context::*, cq::*, details::*, device::*, memory::*, path::*, qp::*, qp_attr::*, srq::*,
-    umem::*, wr::*,
+    context::*, cq::*, details::*, device::*, memory::*, path::*, port_counters::PortCounters,
+    qp::*, qp_attr::*, srq::*, umem::*, wr::*,
 };
 
 use kernel::{prelude::*, sync::Arc};
@@ -94,6 +95,7 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
     fn counter_names(&self) -> impl Iterator<Item = &'static CStr>;
     /// Reads the counters, in the order of their names.
     fn counters(&self, values: &mut [u64]) -> Result;
+    fn port_counters(&self) -> Result<PortCounters>;
 
     fn create_context(&self, request: &NewContext<'_>) -> Result<Self::Context>;
     /// There is no context for a kernel consumer. A context outlives its PDs.

@@ -73,7 +73,8 @@ macro_rules! attributes {
                 }
             }
 
-            fn mask(&self) -> u32 {
+            /// Their bits in `ib_qp_attr_mask`.
+            pub(crate) fn mask(&self) -> u32 {
                 let bit = |is_set: bool, bit: u32| if is_set { bit } else { 0 };
                 bit(self.state.is_some(), c::IB_QP_STATE)
                     | bit(self.access.is_some(), c::IB_QP_ACCESS_FLAGS)

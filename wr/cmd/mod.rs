@@ -10,6 +10,7 @@
 mod connection;
 mod memory;
 mod queues;
+mod report;
 mod rnic;
 mod roce;
 mod service;
@@ -17,6 +18,7 @@ mod service;
 pub use connection::*;
 pub use memory::*;
 pub use queues::*;
+pub use report::*;
 pub use rnic::*;
 pub use roce::*;
 pub use service::*;

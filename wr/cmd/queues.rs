@@ -120,6 +120,8 @@ layouts! {
         pub context_handle: Be32,
         pub max_inline: Be32,
         pub qp_type: QpType,
+        /// With [`Features::REPORTS`], who creates it. Zero for the kernel.
+        pub process: Process,
     }
 
     pub struct QpCreateReply {

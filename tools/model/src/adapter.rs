@@ -74,9 +74,11 @@ fn checked<T>(outcome: Result<T>) -> Option<T> {
 impl Adapter {
     pub fn new(config: &Config, personality: Personality) -> io::Result<Self> {
         let flash = config.flash.as_deref().map(FlashFile::open).transpose();
+        let mut core = Core::default();
+        core.journal.checks = config.checks;
         Ok(Self {
             rnic: Rnic {
-                core: Core::default(),
+                core,
                 personality,
                 service: Service::new(flash.map_err(io::Error::other)?),
                 interface_version: config.interface_version,
@@ -138,19 +140,29 @@ impl Adapter {
         }
         busy |= replied | self.give_turns();
         // The network costs a system call, for which local completions need not wait.
-        checked(self.rnic.core.publish_completions());
+        if self.rnic.core.faults.chaos.is_none() {
+            checked(self.rnic.core.publish_completions(true));
+        }
         busy |= self.act(|core, own| own.poll(core)) != Some(false);
+        if self.rnic.core.journal.checks.any() {
+            checked(self.rnic.serve_audits());
+        }
 
         // In this order, so that what a reply or an event speaks of can be seen already.
         let core = &mut self.rnic.core;
-        checked(core.publish_completions());
+        let chaos = core.faults.chaos.as_mut();
+        let holds =
+            chaos.is_some_and(|own| !replied && core.queues.has_news() && own.holds_results(now));
+        if !holds {
+            checked(core.publish_completions(replied || core.queues.events.has_news()));
+        }
         let vectors = (core.queues.cqs).deliver(&core.memory.dma, &mut core.faults)?;
         self.interrupts |= vectors;
         busy |= vectors != 0 || work(core) != before;
         if replied {
             self.publish_replies();
         }
-        if busy | self.deliver_events()? {
+        if busy | (!holds && self.deliver_events()?) {
             (self.last_work, self.backoff) = (Some(now), Backoff::default());
             return Ok(Some(Activity::Busy));
         }
@@ -170,7 +182,7 @@ impl Adapter {
     }
 
     fn expire_timers(&mut self, now: Instant) {
-        self.rnic.core.schedule.now = now;
+        (self.rnic.core.schedule.now, self.rnic.core.journal.now) = (now, now);
         self.rnic.personality.set_time(now);
         while let Some(timer) = self.rnic.core.schedule.next_expired() {
             self.act(|core, personality| match timer {
@@ -183,6 +195,12 @@ impl Adapter {
 
     /// Gives the QPs on the run list a turn each, and says whether any did some work.
     fn give_turns(&mut self) -> bool {
+        let Core {
+            faults, schedule, ..
+        } = &mut self.rnic.core;
+        if let Some(chaos) = &mut faults.chaos {
+            schedule.rotate(chaos.pick(schedule.awake()));
+        }
         let mut moved = None;
         for _ in 0..self.rnic.core.schedule.awake().min(STEP_TURNS) {
             let turn = self.act(|core, personality| {
@@ -204,7 +222,10 @@ impl Adapter {
     fn rest(&mut self, now: Instant) -> Activity {
         let core = &mut self.rnic.core;
         let (memory, queues, schedule) = (&core.memory, &mut core.queues, &core.schedule);
-        if schedule.awake() > 0 || self.last_work.is_some_and(|last| now < last + WATCH) {
+        if schedule.awake() > 0
+            || queues.has_news()
+            || self.last_work.is_some_and(|last| now < last + WATCH)
+        {
             return Activity::Polling;
         }
         let mut quiet = queues.contexts.park(&memory.dma);
@@ -231,6 +252,10 @@ impl Adapter {
             let Some(request) = self.next_request()? else {
                 break;
             };
+            // A verb may rely on every completion so far being in sight.
+            if self.rnic.core.faults.chaos.is_some() {
+                checked(self.rnic.core.publish_completions(true));
+            }
             let reply = self.rnic.dispatch(&request);
             self.act(|_, _| Ok(()));
             self.answer(reply);
@@ -325,6 +350,17 @@ impl Adapter {
     pub fn set_own_link(&mut self, up: bool) {
         if std::mem::replace(&mut self.rnic.core.faults.link_down, !up) == up {
             checked(self.rnic.report_own_link());
+        }
+    }
+
+    /// Has whatever waits for a bad network look at it again.
+    pub fn wire_has_changed(&mut self) {
+        let Rnic {
+            core, personality, ..
+        } = &mut self.rnic;
+        core.qps.iter().for_each(|(id, _)| core.schedule.wake(id));
+        if let Personality::Iwarp(iwarp) = personality {
+            iwarp.wire_has_changed();
         }
     }
 

@@ -2,6 +2,7 @@
 
 //! What the user chooses about an adapter.
 
+use crate::Checks;
 use ipnet::IpNet;
 use std::path::PathBuf;
 
@@ -26,6 +27,8 @@ pub struct Config {
     /// A message that finds no receive waits for one, rather than ending its connection.
     pub receive_wait: bool,
     pub interface_version: u32,
+    /// The misuse to look for.
+    pub checks: Checks,
 }
 
 impl Config {
@@ -39,6 +42,7 @@ impl Config {
             crc: false,
             receive_wait: true,
             interface_version: rnic_wr::regs::IVN,
+            checks: Checks::default(),
         }
     }
 }

@@ -5,16 +5,20 @@
 use crate::{
     counters::Counters,
     faults::Faults,
+    journal::Journal,
     memory::Memory,
-    qp::{Qp, QpView},
+    qp::{Audit, Qp, QpView},
     queues::{BadRing, Queues, Srq},
     schedule::Schedule,
     table::Table,
     QpId, Result,
 };
-use rnic_wr::hint::Hint;
+use rnic_wr::{hint::Hint, regs::KERNEL_CONTEXT};
 
 type Qps = Table<Box<Qp>>;
+
+/// The most audits in a step. Some look at every QP.
+const STEP_AUDITS: usize = 8;
 
 #[derive(Default)]
 pub struct Core {
@@ -24,6 +28,10 @@ pub struct Core {
     pub schedule: Schedule,
     pub counters: Counters,
     pub faults: Faults,
+    pub journal: Journal,
+    pub audit: Audit,
+    /// The hints of this step that call for an audit, each with its context.
+    pub audits: Vec<(u32, Hint)>,
 }
 
 impl Core {
@@ -31,6 +39,8 @@ impl Core {
     pub fn reset(&mut self) {
         let old = std::mem::take(self);
         (self.memory.dma, self.faults) = (old.memory.dma, old.faults);
+        self.journal = old.journal;
+        self.journal.reset();
         self.counters.executed = old.counters.executed;
         (self.schedule.epoch, self.schedule.now) = (old.schedule.epoch, old.schedule.now);
     }
@@ -44,6 +54,8 @@ impl Core {
             schedule: &mut self.schedule,
             counters: &mut self.counters,
             faults: &mut self.faults,
+            journal: &mut self.journal,
+            audit: &mut self.audit,
         })
     }
 
@@ -57,12 +69,20 @@ impl Core {
     /// Serves the watched hint rings, and says whether they had anything.
     pub fn poll_hints(&mut self) -> Result<bool, BadRing> {
         let Queues { contexts, srqs, .. } = &mut self.queues;
-        let take = |context, word| hint(&mut self.qps, srqs, &mut self.schedule, context, word);
-        contexts.poll(&self.memory.dma, take)
+        let audited = self.journal.checks.any();
+        let take = |context, word| {
+            hint(&mut self.qps, srqs, &mut self.schedule, context, word);
+            if audited && context != KERNEL_CONTEXT && self.audits.len() < STEP_AUDITS {
+                self.audits
+                    .extend(Hint::decode(word).map(|hint| (context, hint)));
+            }
+        };
+        contexts.poll(&self.memory.dma, !audited, take)
     }
 
-    pub fn publish_completions(&mut self) -> Result {
-        (self.queues.cqs).publish(&self.memory.dma, &mut self.faults, &mut self.schedule)
+    /// Unless `all` is set, chaos may leave some for later.
+    pub fn publish_completions(&mut self, all: bool) -> Result {
+        (self.queues.cqs).publish(&self.memory.dma, &mut self.faults, &mut self.schedule, all)
     }
 }
 

@@ -3,6 +3,7 @@
 //! The faults that the user has injected. They outlast a reset.
 
 use crate::{
+    chaos::Chaos,
     control::{Command, LinkState, Nth},
     impairments::Impairments,
 };
@@ -13,7 +14,13 @@ use rnic_wr::{
     status::Status,
     Header,
 };
-use std::{collections::VecDeque, fmt, mem::offset_of, num::NonZeroU32, time::Duration};
+use std::{
+    collections::VecDeque,
+    fmt,
+    mem::offset_of,
+    num::NonZeroU32,
+    time::{Duration, Instant},
+};
 
 /// One message in this many is a lie.
 const LIES: u32 = 32;
@@ -34,6 +41,7 @@ pub struct Faults {
     pub vanished: bool,
     pub liar: Option<Liar>,
     pub wire: Impairments,
+    pub chaos: Option<Chaos>,
 }
 
 /// Counts one, and says whether that was the last.
@@ -66,6 +74,14 @@ impl Faults {
     #[inline]
     pub fn work_failure(&mut self) -> Option<Status> {
         Some(self.fail_work.take_if(|(left, _)| count_down(left))?.1)
+    }
+
+    /// Until when a work request that is fetched now is held.
+    #[inline]
+    pub fn work_delay(&mut self, now: Instant) -> Option<Instant> {
+        let hesitation = self.chaos.as_mut().map(|chaos| chaos.hesitation(now));
+        let delay = hesitation.map_or(self.delay, |more| self.delay + more);
+        (!delay.is_zero()).then(|| now + delay)
     }
 
     /// Perhaps replaces a word of `message`.
@@ -110,6 +126,9 @@ impl fmt::Display for Faults {
             self.liar
                 .as_ref()
                 .map(|own| Command::Lie { seed: own.seed }),
+            self.chaos
+                .as_ref()
+                .map(|own| Command::Chaos { seed: own.seed }),
         ];
         (commands.into_iter().flatten().chain(self.wire.commands()))
             .try_for_each(|command| writeln!(out, "{command}"))

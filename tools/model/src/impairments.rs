@@ -116,14 +116,13 @@ impl Harm {
 
 impl Rule {
     /// Says whether the rule stays. One that was aimed at this packet does not.
-    fn apply(&mut self, facts: &Facts, fate: &mut Fate, delay: &mut Duration) -> bool {
+    fn apply(&mut self, facts: &Facts, fate: &mut Fate) -> bool {
         let lane = usize::from(facts.from.is_none());
         let covers = |scope: &Scope| scope.covers(facts.from, facts.to, Some(facts.peer));
         match &mut self.command {
             Command::Partition { address } if address.to_canonical() == facts.peer => {
                 fate.copies = 0;
             }
-            Command::Wire(Wire::Delay { time, scope }) if covers(scope) => *delay += time.0,
             Command::Wire(Wire::Rate { rate, scope }) if covers(scope) => {
                 let start = self.busy_until[lane].map_or(fate.due, |busy| busy.max(fate.due));
                 let end = start + transmission(facts.bytes, *rate);
@@ -225,17 +224,50 @@ impl Impairments {
             overtaken: false,
             due: now,
         };
-        let mut delay = Duration::ZERO;
-        (self.rules).retain_mut(|rule| rule.apply(facts, &mut fate, &mut delay));
-        fate.due += delay;
+        (self.rules).retain_mut(|rule| rule.apply(facts, &mut fate));
+        fate.due += self.delay(facts);
         fate
     }
 
-    /// When the rates let a QP send again.
-    pub fn free_at(&self, qp: QpId, peer: Option<IpAddr>) -> Option<Instant> {
+    pub fn delay(&self, facts: &Facts) -> Duration {
+        let delay = |command| match command {
+            Command::Wire(Wire::Delay { time, scope })
+                if scope.covers(facts.from, facts.to, Some(facts.peer)) =>
+            {
+                Some(time.0)
+            }
+            _ => None,
+        };
+        self.commands().filter_map(delay).sum()
+    }
+
+    /// Whether nothing passes to or from this address.
+    pub fn cuts_off(&self, peer: IpAddr) -> bool {
+        let cuts = |command| matches!(command, Command::Partition { address } if address.to_canonical() == peer);
+        self.commands().any(cuts)
+    }
+
+    /// The bytes of a stream to judge at once: what the slowest rate carries in [`AHEAD`].
+    pub fn stride(&self) -> usize {
+        let rate = |command| match command {
+            Command::Wire(Wire::Rate { rate, .. }) => Some(rate.0),
+            _ => None,
+        };
+        let slowest = self.commands().filter_map(rate).min();
+        let bytes = slowest.map_or(u64::MAX, |rate| rate / 8 * AHEAD.as_millis() as u64 / 1000);
+        bytes.clamp(64, 64 << 10) as usize
+    }
+
+    /// When the rates let more go between these ends, which are as in [`Facts`].
+    pub fn free_at(
+        &self,
+        from: Option<QpId>,
+        to: Option<QpId>,
+        peer: Option<IpAddr>,
+    ) -> Option<Instant> {
         let busy_until = |rule: &Rule| match rule.command {
-            Command::Wire(Wire::Rate { scope, .. }) if scope.covers(Some(qp), None, peer) => {
-                rule.busy_until[0]
+            Command::Wire(Wire::Rate { scope, .. }) if scope.covers(from, to, peer) => {
+                rule.busy_until[usize::from(from.is_none())]
             }
             _ => None,
         };

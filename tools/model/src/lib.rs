@@ -10,6 +10,8 @@
 //! `memory` each use only those after them, and the small modules that all share.
 
 mod adapter;
+mod chaos;
+mod check;
 mod commands;
 mod config;
 pub mod control;
@@ -18,6 +20,7 @@ mod counters;
 mod device;
 mod faults;
 mod impairments;
+mod journal;
 mod memory;
 pub mod port;
 mod qp;
@@ -26,9 +29,11 @@ mod schedule;
 pub mod service;
 mod table;
 pub mod timing;
+mod transitions;
 pub mod transport;
 
 pub use adapter::Activity;
+pub use check::{Check, Checks};
 pub use config::{Config, Protocol};
 pub use counters::Executed;
 pub use device::{Device, Space};

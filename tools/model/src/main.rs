@@ -4,10 +4,10 @@
 
 mod front;
 
-use clap::{error::ErrorKind, CommandFactory as _, Parser};
+use clap::{error::ErrorKind, CommandFactory as _, Parser, ValueEnum as _};
 use front::{Link, Wiring};
 use ipnet::IpNet;
-use rnic_model::{Config, Protocol};
+use rnic_model::{control::Command, Check, Checks, Config, Protocol};
 use std::{
     collections::HashSet,
     io::{self, Write as _},
@@ -46,6 +46,18 @@ struct Options {
     /// A Unix socket to create for rnic-ctl
     #[arg(long, value_name = "PATH")]
     control: Option<PathBuf>,
+    /// Look for misuse that works here and fails on some card; `rnic-ctl why` shows it
+    #[arg(long)]
+    check: bool,
+    /// Kinds of misuse to overlook, separated by commas
+    #[arg(long, value_name = "KINDS", value_delimiter = ',', value_parser = check, requires = "check")]
+    no_check: Vec<Check>,
+    /// Use the freedom that verbs give a card, as `rnic-ctl chaos SEED` does
+    #[arg(long, value_name = "SEED")]
+    chaos: Option<u64>,
+    /// A command of rnic-ctl to start with, such as "wire loss 3%"; repeatable
+    #[arg(long, value_name = "COMMAND")]
+    fault: Vec<Command>,
     /// Ask peers for MPA's CRC32c
     #[arg(long, help_heading = IWARP)]
     crc: bool,
@@ -167,13 +179,25 @@ impl Options {
             crc: self.crc,
             receive_wait: !self.no_receive_wait,
             interface_version: self.interface_version,
+            checks: self
+                .check
+                .then(|| Checks::all_but(&self.no_check))
+                .unwrap_or_default(),
         };
+        let chaos = self.chaos.map(|seed| Command::Chaos { seed });
+        let faults = Vec::from_iter(self.fault.into_iter().chain(chaos));
         let wiring = self.netdev.map(|netdev| Wiring {
             netdev,
             link: self.link,
             offload: !self.no_offload,
         });
-        front::serve(&config, &self.socket, self.control.as_deref(), wiring)
+        front::serve(
+            &config,
+            &self.socket,
+            self.control.as_deref(),
+            wiring,
+            &faults,
+        )
     }
 }
 
@@ -181,6 +205,13 @@ fn net(text: &str) -> Result<IpNet, &'static str> {
     let single = text.trim().parse::<IpAddr>().map(IpNet::from);
     let net = single.or_else(|_| text.trim().parse());
     net.or(Err("expected an address, or a range such as 192.0.2.0/24"))
+}
+
+fn check(text: &str) -> Result<Check, String> {
+    Check::from_str(text.trim(), true).map_err(|_| {
+        let names = Vec::from_iter(Check::value_variants().iter().map(Check::to_string));
+        format!("expected one of {}", names.join(", "))
+    })
 }
 
 fn mac(text: &str) -> Result<[u8; 6], &'static str> {

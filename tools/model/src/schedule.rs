@@ -75,6 +75,11 @@ impl Schedule {
         Some(id)
     }
 
+    /// Has the QP at this place in the run list go first, and those before it last.
+    pub fn rotate(&mut self, place: usize) {
+        self.run_list.rotate_left(place);
+    }
+
     pub fn forget(&mut self, id: QpId) {
         self.cancel(Timer::Qp(id));
         if std::mem::take(self.listed.of(id)) {

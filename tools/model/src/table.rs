@@ -9,7 +9,7 @@ use smart_default::SmartDefault;
 use std::{
     collections::VecDeque,
     hash::{BuildHasher as _, RandomState},
-    ops::Range,
+    ops::{Deref, DerefMut, Range},
     sync::Arc,
 };
 
@@ -143,6 +143,33 @@ pub struct Users(Arc<()>);
 impl Users {
     pub fn count(&self) -> usize {
         Arc::strong_count(&self.0) - 1
+    }
+}
+
+/// An `Option` whose room is allocated when it is first changed, and then kept. Many QPs never need it.
+#[derive(SmartDefault)]
+pub struct Spare<T>(Option<Box<Option<T>>>);
+
+impl<T> Spare<T> {
+    #[inline]
+    pub fn take(&mut self) -> Option<T> {
+        self.0.as_mut()?.take()
+    }
+}
+
+impl<T> Deref for Spare<T> {
+    type Target = Option<T>;
+
+    #[inline]
+    fn deref(&self) -> &Option<T> {
+        self.0.as_deref().unwrap_or(&None)
+    }
+}
+
+impl<T> DerefMut for Spare<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Option<T> {
+        self.0.get_or_insert_default()
     }
 }
 

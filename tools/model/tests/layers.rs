@@ -59,14 +59,18 @@ fn imports_point_one_way() {
         );
     }
     for shared in [
+        "chaos",
+        "check",
         "config",
         "control",
         "counters",
         "faults",
         "impairments",
+        "journal",
         "schedule",
         "service",
         "table",
+        "transitions",
     ] {
         assert_eq!(imports(shared), [0; 0], "{shared}");
     }

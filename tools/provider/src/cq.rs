@@ -4,6 +4,7 @@
 
 use crate::{
     backlog::Backlog,
+    context::Context,
     fork::{Creator, ForkMutex},
     sources::{Source, SourceId, Sources},
     sys::RingMemory,
@@ -12,6 +13,7 @@ use crate::{
 use rnic_wr::{
     codes::Notify,
     completion::Completion,
+    hint::Hint,
     ring::{Arming, Consumer, Word},
     shape::completion_ring,
     uabi::UserRing,
@@ -154,6 +156,7 @@ impl Cq {
     #[inline]
     pub fn poll(
         &self,
+        context: &Context,
         most: usize,
         mut deliver: impl FnMut(usize, Completion, &Cqe),
     ) -> Result<usize> {
@@ -164,6 +167,7 @@ impl Cq {
         if waiting == 0 {
             return Ok(0);
         }
+        context.audit(Hint::Polling);
         let mut count = 0;
         while waiting > 0 && count < most {
             waiting -= 1;

@@ -229,9 +229,12 @@ impl Posting<'_> {
 
     #[inline(always)]
     pub fn submit(mut self, context: &Context) {
-        if self.queue.work.submit(&self.qp.queues.memory) {
+        if self.queue.work.submit(&self.qp.queues.memory) | context.is_audited {
             drop(self.queue);
-            context.hint(self.qp.hint);
+            match context.is_audited {
+                true => context.audit(self.qp.hint),
+                false => context.hint(self.qp.hint),
+            }
         }
     }
 

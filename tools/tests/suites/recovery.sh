@@ -22,7 +22,7 @@ roce+=(GID_DELETE QP_GET_ATTRIBUTES MCAST_ATTACH RNIC_{OPEN,SETCONFIG} QP_CREATE
 others=(
 	INIT TERM RNIC_{QUERY,CLOSE,STATS} CONTEXT_{CREATE,DESTROY} PD_{ALLOC,DEALLOC}
 	{CQ,SRQ}_{CREATE,QUERY,MODIFY,DESTROY} QP_DESTROY NSMR_{REGISTER,PBL,REREGISTER} STAG_DEALLOC
-	MR_QUERY MW_{ALLOC,QUERY} CONSOLE BUF_{ALLOC,FREE} FLASH_WRITE
+	MR_QUERY MW_{ALLOC,QUERY} CONSOLE BUF_{ALLOC,FREE} FLASH_WRITE QP_REPORT
 )
 never_sent=(EP_{CREATE,GETOPT,SETOPT,DESTROY,BIND,CONNECT,LISTEN,SHUTDOWN,QUERY} SMR_REGISTER FLASH{_INIT,})
 
@@ -64,6 +64,7 @@ provoke() {
 	CQ_MODIFY) rnic-verbs-tests cq::resizing_keeps ;;
 	SRQ_*) rnic-verbs-tests srq::resizing ;;
 	QP_PAIR | QP_MODIFY | QP_QUERY | QP_?ET_ATTRIBUTES) rnic-verbs-tests pairing::query ;;
+	QP_REPORT) rnic-verbs-tests pairing::refused_move ;;
 	CR_REJECT) rnic-verbs-tests connecting::private_data_arrives_with_a_rejection ;;
 	NSMR_PBL) rnic-verbs-tests regions::page_lists ;;
 	NSMR_REREGISTER) rnic-verbs-tests regions::reregistration_moves ;;

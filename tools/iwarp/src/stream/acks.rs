@@ -35,6 +35,9 @@ pub(super) struct Acks {
     peer_waiting: bool,
     /// What this side has said last, while it drops the peer's requests.
     dropping: Option<Notice>,
+    /// What this side has told the peer last, and what it has been told.
+    settings: Option<u64>,
+    pub peer_settings: Option<u64>,
 }
 
 impl Stream {
@@ -68,6 +71,22 @@ impl Stream {
         if self.peer == Peer::Rnic {
             self.outbound.report(Notice::Placed(self.acks.placed));
         }
+    }
+
+    /// Tells the peer 56 bits, unless it knows them, and says whether there is now something to
+    /// send. An adapter without [`Mode::Retrying`] would count the notice as a write.
+    pub fn announce(&mut self, bits: u64) -> bool {
+        let understood = self.peer == Peer::Rnic && self.acks.mode == Mode::Retrying;
+        let is_news = understood && self.acks.settings.replace(bits) != Some(bits);
+        if is_news {
+            self.outbound.settings = Some(Notice::Settings(bits));
+        }
+        is_news
+    }
+
+    /// What the peer has announced since the last call.
+    pub fn take_announcement(&mut self) -> Option<u64> {
+        self.acks.peer_settings.take()
     }
 
     pub(super) fn first_unconfirmed(&self) -> Option<WqeId> {

@@ -285,6 +285,7 @@ impl Stream {
     ) -> Result<(), Fault> {
         match Notice::parse(segment.target).filter(|_| self.peer == Peer::Rnic) {
             Some(Notice::Immediate(data)) => self.inbound.immediate = Some(data),
+            Some(Notice::Settings(bits)) => self.acks.peer_settings = Some(bits),
             Some(notice) => self.acknowledged(qp, notice),
             None if ready_signal => {}
             None => return self.finish(qp, segment),

@@ -10,6 +10,8 @@ use crate::segment::Target;
 
 pub const STAG: u32 = u32::from_be_bytes(*b"rnic");
 const VERSION: u32 = 1;
+/// The top byte of the offset of [`Notice::Settings`].
+const SETTINGS: u64 = 7 << 56;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notice {
@@ -25,6 +27,8 @@ pub enum Notice {
     Ready(u32),
     /// The requests that were dropped follow.
     Retry,
+    /// What a QP's owner has set, in 56 bits, for a peer that looks for misuse.
+    Settings(u64),
 }
 
 impl Notice {
@@ -36,6 +40,7 @@ impl Notice {
             Self::Waiting(count) => (4, count),
             Self::Ready(count) => (5, count),
             Self::Retry => (6, 0),
+            Self::Settings(bits) => ((SETTINGS | bits) >> 32, bits as u32),
         };
         Target::Tagged {
             stag: STAG,
@@ -54,7 +59,7 @@ impl Notice {
             (4, count) => Some(Self::Waiting(count)),
             (5, count) => Some(Self::Ready(count)),
             (6, 0) => Some(Self::Retry),
-            _ => None,
+            _ => (offset >> 56 == SETTINGS >> 56).then_some(Self::Settings(offset ^ SETTINGS)),
         }
     }
 }

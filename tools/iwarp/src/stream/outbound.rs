@@ -20,9 +20,10 @@ const BATCH_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Default)]
 pub(super) struct Outbound {
-    /// These two go ahead of the queue, even in the middle of a message.
+    /// These three go ahead of the queue, even in the middle of a message.
     greeting: bool,
     report: Option<Notice>,
+    pub settings: Option<Notice>,
     queue: VecDeque<Message>,
     /// The data of the first message that has gone, and of all messages that has not.
     sent: u32,
@@ -65,7 +66,10 @@ impl Outbound {
 
     fn notices(&self) -> impl Iterator<Item = Message> {
         let greeting = self.greeting.then_some(Notice::Greeting);
-        greeting.into_iter().chain(self.report).map(Message::notice)
+        [greeting, self.report, self.settings]
+            .into_iter()
+            .flatten()
+            .map(Message::notice)
     }
 
     fn push(&mut self, opcode: Opcode, target: Target, body: Body, sequel: Sequel) {
@@ -286,7 +290,10 @@ impl Stream {
     pub fn advance(&mut self, qp: &mut impl QueuePair) {
         let limit = self.segment_limit();
         let out = &mut self.outbound;
-        if std::mem::take(&mut out.greeting) || out.report.take().is_some() {
+        if std::mem::take(&mut out.greeting)
+            || out.report.take().is_some()
+            || out.settings.take().is_some()
+        {
             return;
         }
         let Some(&message) = out.queue.front() else {

@@ -2,12 +2,14 @@
 
 //! The verbs: each is decoded, checked, carried out and answered.
 
+mod audits;
 mod console;
 mod iwarp;
 mod qps;
+mod report;
 mod rnic;
 
-use crate::{core::Core, service::Service, transport::Personality, Result};
+use crate::{core::Core, journal::words, service::Service, transport::Personality, Result};
 use iwarp::IwarpVerbs;
 use rnic::RNIC_HANDLE;
 use rnic_wr::{
@@ -90,6 +92,9 @@ impl Rnic {
             Some(status) => Err(status),
             None => self.serve(verb, (request, &mut reply)),
         };
+        if let Err(status) = result {
+            self.note_refusal(verb, request, status);
+        }
         self.core.counters.executed.verbs |= result.map_or(0, |()| 1 << id);
         let header = Header {
             id,
@@ -101,6 +106,18 @@ impl Rnic {
         tracing::debug!(?verb, result = ?header.result, "request");
         reply[..size_of::<Header>()].copy_from_slice(header.as_bytes());
         reply
+    }
+
+    #[cold]
+    fn note_refusal(&mut self, verb: Verb, request: &Request, status: Status) {
+        let id = decode::<QpSetAttributes>(request).qp_handle.get();
+        if verb == Verb::QP_SET_ATTRIBUTES && self.core.qp(id).is_ok() {
+            // QP_REPORT follows, with the rest of the story.
+            self.core.journal.labels.of(id).refusal = Some(status);
+        } else {
+            let text = words!("refused {verb:?} with {status:?}");
+            (self.core.journal).dropped(None, verb.name().unwrap_or_default(), text);
+        }
     }
 
     fn modes(&self) -> RnicFlags {
@@ -141,7 +158,7 @@ impl Rnic {
                 RnicSetConfig => rnic.set_config(),
                 RnicClose => rnic.close(),
                 RnicStats => rnic.stats(),
-                ContextCreate => rnic.core.queues.contexts.create(&rnic.core.memory),
+                ContextCreate => rnic.core.queues.contexts.create(&rnic.core.memory, rnic.core.journal.checks.any()),
                 ContextDestroy => rnic.core.queues.contexts.destroy(),
 
                 PdAlloc => rnic.core.memory.keys.pd_alloc(),
@@ -151,7 +168,7 @@ impl Rnic {
                 NsmrPbl => rnic.core.memory.keys.continue_list(),
                 NsmrReregister => rnic.core.memory.keys.reregister(),
                 SmrRegister => rnic.core.memory.keys.share(),
-                StagDealloc => rnic.core.memory.keys.dealloc(),
+                StagDealloc => rnic.stag_dealloc(),
                 MrQuery => rnic.core.memory.keys.region_query(),
                 MwAlloc => rnic.core.memory.keys.window_alloc(),
                 MwQuery => rnic.core.memory.keys.window_query(),
@@ -166,6 +183,7 @@ impl Rnic {
                 SrqDestroy => rnic.core.queues.srqs.destroy(),
                 QpCreate => rnic.qp_create(),
                 QpDestroy => rnic.qp_destroy(),
+                QpReport => rnic.qp_report(),
 
                 BufAlloc => rnic.service.buf_alloc(),
                 BufFree => rnic.service.buf_free(),

@@ -5,7 +5,7 @@
 use super::Rnic;
 use crate::{
     memory::Owner,
-    qp::{Change, Qp, Retries, State, GSI_QP},
+    qp::{Belief, Change, Qp, Retries, State, GSI_QP},
     queues::{place, ReceiveQueue, SendQueue},
     timing::Backoff,
     transport::Personality,
@@ -98,7 +98,7 @@ impl Rnic {
                 srq,
                 send_cq: cqs[0],
                 receive_cq: cqs[1],
-                held: None,
+                held: Default::default(),
                 waiting: None,
                 owes_last_wqe: false,
                 last_work: core.schedule.now,
@@ -117,7 +117,9 @@ impl Rnic {
             }
         };
 
-        self.core.qp(id)?.change(Change::Reset)?;
+        let process = (context != KERNEL_CONTEXT).then_some(request.process);
+        core.journal.introduce(id, process);
+        core.qp(id)?.change(Change::Reset)?;
 
         Ok(QpCreateReply {
             header: Header::default(),
@@ -140,6 +142,9 @@ impl Rnic {
         let mut qp = self.core.qp(id)?;
         qp.discard();
         qp.schedule.forget(id);
+        if qp.journal.checks.any() {
+            *qp.audit.beliefs.of(id) = Belief::default();
+        }
         qp.memory.keys.unbind_all(id);
         self.core.qps.remove(id).map(drop)
     }

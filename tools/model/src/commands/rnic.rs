@@ -25,7 +25,8 @@ fn modes() -> RnicFlags {
 impl Rnic {
     pub fn features(&self) -> Features {
         let roce = matches!(self.personality, Personality::Roce(_));
-        self.service.features() | Features::ROCE.when(roce)
+        let checks = Features::CHECKS.when(!roce && self.core.journal.checks.any());
+        self.service.features() | Features::ROCE.when(roce) | Features::REPORTS | checks
     }
 
     pub(super) fn init(&mut self, request: &Init) -> Result {

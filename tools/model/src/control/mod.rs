@@ -23,6 +23,18 @@ pub enum Command {
     Counters,
     /// List the faults that are in force or armed
     Faults,
+    /// Show the latest failures, dropped packets and findings, in words
+    Why {
+        /// Only the findings of --check
+        #[arg(long)]
+        findings: bool,
+        /// Then forget all
+        #[arg(long)]
+        clear: bool,
+    },
+    /// What `rnic-ctl trace` sends
+    #[command(hide = true)]
+    TraceEvents { step: TraceStep },
     /// Take the adapter's link down, which drops every iWARP connection, or bring it back
     Link {
         #[arg(ignore_case = true)]
@@ -71,6 +83,8 @@ pub enum Command {
     LateReply(Nth),
     /// Now and then, send the host wild or repeated replies, completions, notifications and events
     Lie { seed: u64 },
+    /// Read sources late, hold back completions and events, and shuffle the QPs' turns
+    Chaos { seed: u64 },
     /// End every fault
     Clear,
     /// End the model with SIGKILL
@@ -81,6 +95,13 @@ pub enum Command {
 pub enum LinkState {
     Down,
     Up,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum TraceStep {
+    Start,
+    Next,
+    Stop,
 }
 
 /// Picks a command that is yet to come.
@@ -142,6 +163,15 @@ impl fmt::Display for Command {
             Self::Wire(wire) => write!(out, "wire {wire}"),
             Self::Partition { address } => write!(out, "partition {address}"),
             Self::LateReply(which) => write!(out, "late-reply {which}"),
+            Self::Why { findings, clear } => {
+                let [findings, clear] = [(findings, " --findings"), (clear, " --clear")]
+                    .map(|(given, flag)| if *given { flag } else { "" });
+                write!(out, "why{findings}{clear}")
+            }
+            Self::TraceEvents { step } => {
+                write!(out, "trace-events {}", format!("{step:?}").to_lowercase())
+            }
+            Self::Chaos { seed } => write!(out, "chaos {seed}"),
             Self::Lie { seed } => write!(out, "lie {seed}"),
             word => out.write_str(&format!("{word:?}").to_lowercase()),
         }

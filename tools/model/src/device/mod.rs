@@ -239,6 +239,7 @@ impl Device {
 
     fn fail(&mut self, why: &str) {
         self.warn(&format!("the adapter has stopped until it is reset: {why}"));
+        (self.adapter.rnic.core.journal).note(None, format_args!("has stopped: {why}"));
         self.stop(Health::FAILED);
     }
 

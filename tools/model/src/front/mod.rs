@@ -20,7 +20,7 @@ use nix::sys::{
     signal::{SigSet, Signal},
     stat::{umask, Mode},
 };
-use rnic_model::{Config, Device};
+use rnic_model::{control::Command, Config, Device};
 use std::{
     fs, io,
     os::unix::{
@@ -44,19 +44,24 @@ pub fn serve(
     socket: &Path,
     control: Option<&Path>,
     wiring: Option<Wiring>,
+    faults: &[Command],
 ) -> io::Result<()> {
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
     signals.thread_block()?;
     let mut files = Vec::new();
-    let device = match wiring {
+    let mut device = match wiring {
         Some(wiring) => {
             // SAFETY: This is the only thread.
             let port = unsafe { wiring.open(&mut files) }?;
             Device::with_ethernet(config, Box::new(port))
         }
         None => Device::new(config),
-    };
-    let machine = Arc::new(Machine::new(device?)?);
+    }?;
+    for fault in faults {
+        let explain = |why| io::Error::other(format!("--fault '{fault}': {why}"));
+        device.control(*fault).map_err(explain)?;
+    }
+    let machine = Arc::new(Machine::new(device)?);
     let control = control.map(|path| listen(path, &mut files)).transpose()?;
     let listener = listen(socket, &mut files)?;
     // SAFETY: This is still the only thread.

@@ -4,6 +4,7 @@
 
 mod binding;
 mod dma;
+mod explain;
 mod keys;
 mod pages;
 mod regions;

@@ -21,6 +21,7 @@ impl QpView<'_> {
     pub fn disconnect(&mut self) {
         self.qp.sq.disconnect();
         self.stop_waiting();
+        self.audit.forget(self.qp.id());
     }
 
     /// Ends the QP for a failure of its own. Its transport is told after this turn.
@@ -64,6 +65,9 @@ impl QpView<'_> {
             cause.into_iter().for_each(|cause| self.raise(cause));
             // At once, so that the completion of a failed request is seen before the event.
             self.flush();
+            cause
+                .into_iter()
+                .for_each(|cause| self.explain_event(cause));
             self.wake();
         }
     }
@@ -71,8 +75,7 @@ impl QpView<'_> {
     /// Lets only what has been posted so far go out.
     pub fn begin_close(&mut self) -> Result {
         self.change(Change::Close)?;
-        let posted = self.sq.consumer.pending(&self.rings()).unwrap_or(0);
-        self.qp.sq.limit = Some(self.sq.consumer.index().wrapping_add(posted));
+        self.qp.sq.limit = Some(self.posted());
         self.wake();
         Ok(())
     }
@@ -100,6 +103,7 @@ impl QpView<'_> {
             }
         }
         (qp.resets, qp.owes_last_wqe) = (qp.resets.wrapping_add(1), false);
+        self.journal.labels.of(qp.id()).explained = false;
         self.change(Change::Reset)
     }
 
@@ -143,7 +147,11 @@ impl QpView<'_> {
         let qp = &mut *self.qp;
         if qp.sq.wqes.is_empty() {
             qp.sq.fetch(&qp.rings.view(&self.memory.dma)).ok()?;
+            if self.journal.is_tracing() {
+                self.trace_begin();
+            }
         }
+        let qp = &*self.qp;
         let wqe = qp.sq.wqes.front()?;
         let status = match wqe.stage {
             Stage::Done(status) if status != Status::OK => status,
@@ -151,7 +159,10 @@ impl QpView<'_> {
         };
         let cqe = qp.cqe(wqe.index, &wqe.request.header, status);
         let added = self.add_cqe(self.send_cq, cqe);
-        Some(added.map(|()| _ = self.qp.sq.wqes.pop_front()))
+        if let Some(wqe) = added.ok().and_then(|()| self.qp.sq.wqes.pop_front()) {
+            self.explain_send(&wqe, status);
+        }
+        Some(added)
     }
 
     fn flush_receive(&mut self) -> Option<Result<(), Refused>> {
@@ -168,6 +179,6 @@ impl QpView<'_> {
         };
         let cqe = qp.cqe(receive.index, &receive.header, status);
         let added = self.add_cqe(self.receive_cq, cqe);
-        Some(added.map(|()| self.qp.held = None))
+        Some(added.map(|()| *self.qp.held = None))
     }
 }

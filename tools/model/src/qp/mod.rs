@@ -2,12 +2,15 @@
 
 //! A QP, and every rule about its work. It knows nothing of what carries its messages.
 
+mod audit;
+mod explain;
 mod flush;
 mod requester;
 mod responder;
 mod retries;
 mod state;
 
+pub use audit::{Audit, Belief};
 pub use requester::BATCH;
 pub use retries::Retries;
 pub use state::{Change, State};
@@ -15,10 +18,11 @@ pub use state::{Change, State};
 use crate::{
     counters::Counters,
     faults::Faults,
+    journal::Journal,
     memory::{self, Memory, Owner, RingMemory, Spans},
     queues::{Queues, Receive, ReceiveQueue, Refused, SendQueue, Wqe, WINDOW},
     schedule::{Schedule, Turn},
-    table::{Object, Users},
+    table::{Object, Spare, Users},
     timing::{Backoff, QP_WATCH},
     QpId, Result,
 };
@@ -45,7 +49,7 @@ pub const IDLE_ROOM: usize = 16;
 
 // What the manual says about memory. 64 MiB are left for the tables and queues of small things.
 const _: () = {
-    let (qp, wqe) = (size_of::<Qp>(), size_of::<Wqe>());
+    let (qp, wqe) = (size_of::<Qp>() + size_of::<Receive>(), size_of::<Wqe>());
     assert!(MAX_QPS as usize * (qp + WINDOW * wqe) + memory::MOST_BYTES <= (512 - 64) << 20);
     assert!(qp + IDLE_ROOM * wqe < 5 << 10);
 };
@@ -77,7 +81,7 @@ pub struct Qp {
     pub send_cq: u32,
     pub receive_cq: u32,
     /// The receive that the current message fills.
-    pub held: Option<Receive>,
+    pub held: Spare<Receive>,
     /// Since when a message has lacked a receive.
     pub waiting: Option<Instant>,
     /// QP_LAST_WQE_REACHED has yet to be raised.
@@ -133,6 +137,8 @@ pub struct QpView<'a> {
     pub schedule: &'a mut Schedule,
     pub counters: &'a mut Counters,
     pub faults: &'a mut Faults,
+    pub journal: &'a mut Journal,
+    pub audit: &'a mut Audit,
 }
 
 impl std::ops::Deref for QpView<'_> {
@@ -181,6 +187,9 @@ impl QpView<'_> {
         let parts = (&self.memory.dma, &mut self.queues.events, &mut *self.faults);
         self.queues.cqs.add(parts, cq, cqe)?;
         self.counters.add(Counter::COMPLETIONS, 1);
+        if self.journal.is_tracing() {
+            self.trace_completion(cq, &cqe);
+        }
         Ok(())
     }
 
@@ -220,6 +229,9 @@ impl QpView<'_> {
     ) -> Checked<Spans<'_>> {
         if !self.is_connected() {
             return Err(Violation::Local);
+        }
+        if self.journal.checks.any() && !matches!(buffer, Buffer::Source(_) | Buffer::Sink(_)) {
+            self.audit_arrival();
         }
         let range = (offset, length, part);
         match buffer {

@@ -28,6 +28,12 @@ impl QpView<'_> {
         queued || (posted && !self.sq.is_at_limit())
     }
 
+    /// The index just past the last send that has been posted.
+    pub fn posted(&self) -> u32 {
+        let pending = self.sq.consumer.pending(&self.rings()).unwrap_or(0);
+        self.sq.consumer.index().wrapping_add(pending)
+    }
+
     /// The outcome of a turn in which there was no request.
     #[inline]
     pub fn rest(&self) -> Turn {
@@ -92,11 +98,17 @@ impl QpView<'_> {
             Ok(Some(wqe)) => {
                 self.counters.add(Counter::WORK_REQUESTS, 1);
                 if let Some(status) = self.faults.work_failure() {
-                    wqe.stage = Stage::Done(status);
+                    (wqe.stage, wqe.injected) = (Stage::Done(status), true);
+                    self.trace_begin();
                     return self.retire();
                 }
-                let delay = Some(self.faults.delay).filter(|delay| !delay.is_zero());
-                qp.sq.delayed = delay.map(|delay| self.schedule.now + delay);
+                qp.sq.delayed = self.faults.work_delay(self.schedule.now);
+                if self.journal.is_tracing() {
+                    self.trace_begin();
+                }
+                if self.journal.checks.any() {
+                    self.audit_send();
+                }
             }
             Ok(None) => {}
             Err(Corrupt) => self.fail(EventId::QP_LOCAL_CATASTROPHIC_ERROR),
@@ -182,12 +194,19 @@ impl QpView<'_> {
                 Stage::Queued | Stage::Taken => return,
             }
             self.counters.executed.work |= 1 << wqe.request.header.id;
+            let (index, kind) = (wqe.index, wqe.request.kind());
             if wqe.has(HeaderFlags::SIGNALED) {
                 let mut cqe = self.cqe(wqe.index, &wqe.request.header, Status::OK);
                 cqe.bytes_rcvd.set(wqe.request.byte_len());
                 if self.add_cqe(self.send_cq, cqe).is_err() {
                     return self.fail(EventId::CQ_SQ_COMPLETION_OVERFLOW);
                 }
+                if self.journal.checks.any() {
+                    self.audit_completion(index);
+                }
+            }
+            if self.journal.is_tracing() {
+                self.trace_end(index, kind, Status::OK);
             }
             self.qp.sq.wqes.pop_front();
         }

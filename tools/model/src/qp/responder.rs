@@ -4,13 +4,14 @@
 
 use super::{Checked, Extent, QpView};
 use crate::{
+    check::Check,
     memory::{status_of, Owner},
     queues::Receive,
 };
 use rnic_transport::{Access, Delivery, Violation};
 use rnic_wr::{
     cmd::Counter,
-    codes::{EventId, HeaderFlags, MemFlags, QpFlags, Resource, WrType},
+    codes::{EventId, HeaderFlags, MemFlags, QpFlags, QpType, Resource, WrType},
     ring::Corrupt,
     status::Status,
     work::{Cqe, Received},
@@ -50,7 +51,7 @@ impl QpView<'_> {
     /// The same for the receive of the current message, which takes one if it has none.
     #[inline]
     pub(super) fn gather_receive(&mut self, (offset, length, part): Extent) -> Checked {
-        let receive = match &mut self.qp.held {
+        let receive = match &mut *self.qp.held {
             Some(receive) => receive,
             None => {
                 let receive = self.take_receive()?;
@@ -61,6 +62,7 @@ impl QpView<'_> {
         if receive.status == Status::OK {
             if offset + u64::from(length) > receive.list.bytes {
                 receive.status = Status::TOTAL_LENGTH_TOO_BIG;
+                receive.needed = (offset as u32).saturating_add(length);
                 return Err(Violation::TooLong);
             }
             let owner = Owner {
@@ -104,7 +106,7 @@ impl QpView<'_> {
             | Received::WRITE.when(delivery.written);
         amend(&mut cqe);
         (self.add_cqe(self.receive_cq, cqe)).or(Err(Violation::BadReceive))?;
-        self.qp.held = None;
+        *self.qp.held = None;
         self.counters.executed.work |= 1 << WrType::RECV.get();
         Ok(())
     }
@@ -136,12 +138,19 @@ impl QpView<'_> {
         let Some((receive, low)) = taken else {
             (self.counters).add(Counter::RECEIVE_WAITS, qp.waiting.is_none().into());
             qp.waiting.get_or_insert(self.schedule.now);
+            if qp.kind == QpType::RC {
+                let text = "a message has arrived before its receive was posted";
+                self.journal.finding(qp.id(), Check::LateReceive, text);
+            }
             if self.receive_posted() {
                 self.wake();
             }
             return Err(Violation::NoReceive);
         };
         self.stop_waiting();
+        if self.journal.checks.any() {
+            self.audit_receive(&receive.list);
+        }
         self.counters.add(Counter::WORK_REQUESTS, 1);
         if low && self.srq.is_none() {
             self.raise(EventId::QP_RQ_LIMIT_REACHED);

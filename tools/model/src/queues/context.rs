@@ -12,7 +12,7 @@ use rnic_wr::{
     cmd::{ContextCreate, ContextCreateReply, ContextDestroy},
     limits::MAX_CONTEXTS,
     regs::KERNEL_CONTEXT,
-    ring::Consumer,
+    ring::{Consumer, Word},
     shape::HINTS,
     status::Status,
     Be32,
@@ -64,8 +64,15 @@ impl Contexts {
         })
     }
 
-    pub fn create(&mut self, guest: &Memory, verb: &ContextCreate) -> Result<ContextCreateReply> {
+    pub fn create(
+        &mut self,
+        guest: &Memory,
+        audited: bool,
+        verb: &ContextCreate,
+    ) -> Result<ContextCreateReply> {
         let handle = self.add(&guest.dma, guest.ring(verb.ring_stag, HINTS.end())?)?;
+        let memory = self.table.get(handle)?.memory.view(&guest.dma);
+        HINTS.store(&memory, Word::State, audited.into());
         Ok(ContextCreateReply {
             context_handle: handle.into(),
             ..ContextCreateReply::default()
@@ -88,7 +95,13 @@ impl Contexts {
     }
 
     /// Gives each hint of the watched rings to `take`, with its context. Says whether there were any.
-    pub fn poll(&mut self, dma: &Dma, mut take: impl FnMut(u32, u32)) -> Result<bool, BadRing> {
+    /// Without `release`, the host sees them consumed only after [`Self::release`].
+    pub fn poll(
+        &mut self,
+        dma: &Dma,
+        release: bool,
+        mut take: impl FnMut(u32, u32),
+    ) -> Result<bool, BadRing> {
         let (mut any, mut fatal) = (false, false);
         self.retain_watched(|handle, context| {
             let memory = context.memory.view(dma);
@@ -96,7 +109,9 @@ impl Contexts {
                 let word = context.consumer.pop::<Be32>(&memory);
                 context.broken = word.is_err();
                 let Ok(Some(word)) = word else { break };
-                context.consumer.release(&memory);
+                if release {
+                    context.consumer.release(&memory);
+                }
                 take(handle, word.get());
                 any = true;
             }
@@ -104,6 +119,13 @@ impl Contexts {
             !context.broken
         });
         (!fatal).then_some(any).ok_or("hint")
+    }
+
+    pub fn release(&mut self, dma: &Dma) {
+        self.retain_watched(|_, context| {
+            context.consumer.release(&context.memory.view(dma));
+            true
+        });
     }
 
     /// Stops watching the hint rings that are empty, and says whether that was all of them.

@@ -4,6 +4,7 @@
 
 use super::{changed, events::Events, outbox::Outbox, BadRing};
 use crate::{
+    chaos::Chaos,
     faults::Faults,
     memory::{Dma, Memory, RingMemory},
     schedule::{Schedule, Timer},
@@ -68,6 +69,19 @@ impl Object for Cq {
     }
 }
 
+impl Cq {
+    /// The entries that the host has not consumed.
+    pub fn unpolled(&self, dma: &Dma) -> u32 {
+        let depth = self.producer.ring().depth();
+        depth - self.producer.room(&self.memory.view(dma)).unwrap_or(depth)
+    }
+
+    /// Whether it has consumed those before `end`.
+    pub fn has_consumed(&self, dma: &Dma, end: u32) -> bool {
+        self.unpolled(dma) <= self.producer.index().wrapping_sub(end)
+    }
+}
+
 #[derive(Default)]
 pub struct Cqs {
     pub table: Table<Cq>,
@@ -79,6 +93,10 @@ pub struct Cqs {
 }
 
 impl Cqs {
+    pub(super) fn has_news(&self) -> bool {
+        !self.dirty.is_empty()
+    }
+
     pub fn notify(&mut self, handle: u32) -> Result {
         let cq = self.table.get(handle)?;
         cq.held = None;
@@ -127,7 +145,7 @@ impl Cqs {
         cq.producer.push(&memory, &cqe);
         cq.room -= 1;
         // On the local link the sender's completion follows, and must not be seen first.
-        if cqe.header.id == WrType::RECV.get() {
+        if cqe.header.id == WrType::RECV.get() && faults.chaos.is_none() {
             cq.producer.publish(&memory);
         }
         if cq.fresh.0 == 0 {
@@ -139,8 +157,18 @@ impl Cqs {
     }
 
     /// Publishes this step's entries, and queues the notifications that they call for.
-    pub fn publish(&mut self, dma: &Dma, faults: &mut Faults, schedule: &mut Schedule) -> Result {
-        while let Some(handle) = self.dirty.pop() {
+    pub fn publish(
+        &mut self,
+        dma: &Dma,
+        faults: &mut Faults,
+        schedule: &mut Schedule,
+        all: bool,
+    ) -> Result {
+        for position in (0..self.dirty.len()).rev() {
+            if !all && faults.chaos.as_mut().is_some_and(Chaos::skips_cq) {
+                continue;
+            }
+            let handle = self.dirty.swap_remove(position);
             let cq = self.table.get(handle)?;
             let (added, urgent) = std::mem::take(&mut cq.fresh);
             let memory = cq.memory.view(dma);
@@ -218,11 +246,9 @@ impl Cqs {
 
     pub fn query(&mut self, dma: &Dma, request: &CqQuery) -> Result<CqQueryReply> {
         let cq = self.table.get(request.cq_handle.get())?;
-        let depth = cq.producer.ring().depth();
-        let room = cq.producer.room(&cq.memory.view(dma));
         Ok(CqQueryReply {
-            depth: depth.into(),
-            pending: (depth - room.unwrap_or(depth)).into(),
+            depth: cq.producer.ring().depth().into(),
+            pending: cq.unpolled(dma).into(),
             vector: (cq.vector as u32).into(),
             moderation_count: cq.moderation_count.into(),
             moderation_usecs: cq.moderation_usecs.into(),

@@ -52,6 +52,10 @@ impl Events {
         self.raised.len() + self.ring.as_ref().map_or(0, |ring| ring.waiting.len())
     }
 
+    pub fn has_news(&self) -> bool {
+        !self.raised.is_empty()
+    }
+
     pub fn is_congested(&self) -> bool {
         self.waiting() > BACKLOG
     }

@@ -9,9 +9,9 @@ mod outbox;
 mod receive;
 mod send;
 
-pub use cq::Refused;
+pub use cq::{Condition, Refused};
 pub use receive::{Receive, ReceiveQueue, Srq};
-pub use send::{SendQueue, Stage, Wqe, WINDOW};
+pub use send::{List, SendQueue, Stage, Wqe, WINDOW};
 
 use crate::{
     memory::{Dma, RingMemory},
@@ -52,6 +52,11 @@ impl Queues {
         self.cqs.vectors = vectors;
         self.events.ring = Some(Outbox::new(events, EVENTS));
         Ok(())
+    }
+
+    /// Whether there are completions or events that the host has yet to be shown.
+    pub fn has_news(&self) -> bool {
+        self.cqs.has_news() || self.events.has_news()
     }
 
     /// Whether events or notifications wait for room in their rings.

@@ -28,6 +28,8 @@ pub struct Receive {
     pub list: List,
     /// What is wrong with it, or with the message that it got.
     pub status: Status,
+    /// The bytes that a message has asked of it, if they were too many.
+    pub needed: u32,
 }
 
 pub struct ReceiveQueue {
@@ -48,7 +50,11 @@ impl ReceiveQueue {
     /// Copies the next receive, which must be there, without moving past it.
     #[inline]
     pub fn peek(&self, memory: &View<'_>) -> Receive {
-        let index = self.consumer.index();
+        self.read(memory, self.consumer.index())
+    }
+
+    #[inline]
+    pub fn read(&self, memory: &View<'_>, index: u32) -> Receive {
         let mut header: Header = self.shape.ring.read(memory, index);
         let place = (index, size_of::<Header>());
         let list = List::read(&self.shape, memory, place, header.sge_count);
@@ -63,6 +69,7 @@ impl ReceiveQueue {
             header,
             list: list.unwrap_or_default(),
             status,
+            needed: 0,
         }
     }
 

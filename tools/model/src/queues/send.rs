@@ -19,7 +19,7 @@ use zerocopy::IntoBytes as _;
 pub const WINDOW: usize = MAX_READ_DEPTH as usize;
 
 /// A copy of a work request's list.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct List {
     sges: [Sge; MAX_SGES as usize],
     count: usize,
@@ -58,8 +58,10 @@ pub struct Wqe {
     pub index: u32,
     pub request: SendRequest,
     /// `None` if it is too long.
-    list: Option<List>,
+    pub list: Option<List>,
     pub stage: Stage,
+    /// Its failure is an injected fault.
+    pub injected: bool,
 }
 
 impl Wqe {
@@ -198,6 +200,7 @@ impl SendQueue {
             request,
             list: List::read(&self.shape, memory, place, request.header.sge_count),
             stage: Stage::Queued,
+            injected: false,
         });
         Ok(self.wqes.back_mut())
     }

@@ -10,15 +10,23 @@ use crate::{
     core::Core,
     qp::{State, BATCH},
     schedule::Turn,
-    table::PerQp,
+    table::{PerQp, Spare},
     QpId, Result,
 };
 use rnic_transport::{Buffer, Delivery, Op, QueuePair as _, Request, Violation, WqeId};
 use rnic_wr::{cmd::Counter, status::Status};
 use std::{collections::VecDeque, time::Duration};
 
-/// The bytes that a QP may move in a turn.
-const TURN_BYTES: u32 = 256 << 10;
+/// What a QP may move in a turn.
+pub struct Allowance {
+    pub requests: usize,
+    pub bytes: u32,
+}
+
+const TURN: Allowance = Allowance {
+    requests: BATCH,
+    bytes: 256 << 10,
+};
 
 /// How a QP's connection has ended.
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +45,7 @@ struct Link {
     /// How long a message waits for a receive. Without it, the QPs' RNR settings say.
     receive_wait: Option<Duration>,
     /// The request that is under way, and the bytes moved so far.
-    current: Option<(Request, u32)>,
+    current: Spare<(Request, u32)>,
 }
 
 #[derive(Default)]
@@ -54,11 +62,13 @@ impl Loopback {
             (link.peer, link.receive_wait) = (peer, receive_wait);
         }
     }
-}
 
-impl Transport for Loopback {
-    #[inline]
-    fn kick(&mut self, core: &mut Core, id: QpId) -> Result<Turn> {
+    pub fn under_way(&self, id: QpId) -> Option<Request> {
+        Some(self.links.get(id)?.as_ref()?.current.as_ref()?.0)
+    }
+
+    #[inline(always)]
+    pub fn carry(&mut self, core: &mut Core, id: QpId, most: Allowance) -> Result<Turn> {
         let link = self.links.of(id).as_mut().ok_or(Status::INVALID_QP_STATE)?;
         let (peer, mut qp) = (link.peer, core.qp(id)?);
         if qp.receive_posted() {
@@ -73,7 +83,7 @@ impl Transport for Loopback {
             return Ok(Turn::Blocked);
         }
         let mut bytes = 0;
-        for count in 0..BATCH {
+        for count in 0..most.requests {
             let next = (link.current.take()).or_else(|| Some((qp.take_request()?, 0)));
             let (request, mut moved) = match next {
                 None if count == 0 => return Ok(qp.rest()),
@@ -81,7 +91,7 @@ impl Transport for Loopback {
                 Some(next) => next,
             };
             // An atomic is not split.
-            let part = (request.length - moved).min((TURN_BYTES - bytes).max(8));
+            let part = (request.length - moved).min((most.bytes - bytes).max(8));
             let outcome = transfer(core, (id, peer), &request, &mut moved, part);
             (qp, bytes) = (core.qp(id)?, bytes + part);
             match outcome {
@@ -90,12 +100,12 @@ impl Transport for Loopback {
                     qp.counters.add(Counter::RX_BYTES, moved.into());
                     qp.complete(request.wqe);
                 }
-                Ok(()) => link.current = Some((request, moved)),
+                Ok(()) => *link.current = Some((request, moved)),
                 // The requester has failed by itself.
                 Err(_) if !qp.is_connected() => break,
                 Err(violation) => {
                     if violation == Violation::NoReceive && link.may_wait(core, id)? {
-                        link.current = Some((request, moved));
+                        *link.current = Some((request, moved));
                         return Ok(Turn::Blocked);
                     }
                     let (ends, wqe) = (&mut self.ends, Some(request.wqe));
@@ -104,11 +114,18 @@ impl Transport for Loopback {
                     break;
                 }
             }
-            if bytes >= TURN_BYTES {
+            if bytes >= most.bytes {
                 break;
             }
         }
         Ok(Turn::Worked(bytes))
+    }
+}
+
+impl Transport for Loopback {
+    #[inline]
+    fn kick(&mut self, core: &mut Core, id: QpId) -> Result<Turn> {
+        self.carry(core, id, TURN)
     }
 
     fn detach(&mut self, id: QpId, parting: Parting) {

@@ -140,6 +140,11 @@ impl Personality {
         either!(self.describe(out))
     }
 
+    /// The QP of this adapter to which a QP sends, if its peer is here.
+    pub fn local_peer(&self, id: QpId) -> Option<QpId> {
+        either!(self.local_peer(id))
+    }
+
     pub fn link_name(&self, id: QpId) -> String {
         either!(self.link_name(id))
     }

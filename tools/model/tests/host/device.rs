@@ -51,7 +51,10 @@ fn the_information_block_is_there_from_the_start() {
         (&info.host_enaddr[..6], &info.rdma_enaddr[..6]),
         (&MAC[..], &MAC[..])
     );
-    assert_eq!((info.features, h.health()), (Features::NONE, Health::RESET));
+    assert_eq!(
+        (info.features, h.health()),
+        (Features::REPORTS, Health::RESET)
+    );
 }
 
 #[test]

@@ -29,3 +29,4 @@ mod sim;
 mod srqs;
 mod stags;
 mod transfers;
+mod why;

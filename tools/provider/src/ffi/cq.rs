@@ -2,7 +2,9 @@
 
 //! The verbs about CQs.
 
-use super::{check, code, command, cq_ex::Cursor, object::Object, pointer, set_errno, Message};
+use super::{
+    check, code, command, cq_ex::Cursor, device, object::Object, pointer, set_errno, Message,
+};
 use crate::{cq::Cq, sys::c, wc::work_completion, Result};
 use rnic_wr::codes::Notify;
 use std::{ffi::c_int, sync::Arc};
@@ -91,9 +93,12 @@ pub unsafe extern "C" fn poll_cq(cq: *mut c::ibv_cq, most: c_int, wcs: *mut c::i
     let most = usize::try_from(most).unwrap_or(0);
     // SAFETY: The verbs contract: `wcs` has room for `most` completions.
     let polled = unsafe {
-        state(cq).cq.poll(most, |position, completion, cqe| {
-            wcs.add(position).write(work_completion(completion, cqe));
-        })
+        let context = device::context((*cq).context);
+        state(cq)
+            .cq
+            .poll(context, most, |position, completion, cqe| {
+                wcs.add(position).write(work_completion(completion, cqe));
+            })
     };
     polled.map_or_else(|error| -set_errno(error), |count| count as c_int)
 }

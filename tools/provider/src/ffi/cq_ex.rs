@@ -4,7 +4,7 @@
 //!
 //! The thread that polls holds only the current entry, not the CQ, so it may post and arm meanwhile.
 
-use super::{cq, object::GuardCell, pointer};
+use super::{cq, device, object::GuardCell, pointer};
 use crate::{lock, sys::c, wc::work_completion, Errno, Result};
 use std::{
     ffi::c_int,
@@ -88,9 +88,11 @@ pub unsafe extern "C" fn create_cq_ex(
 }
 
 #[inline]
-fn take(state: &cq::State) -> Result<Entry> {
+unsafe fn take(cq: *mut c::ibv_cq_ex) -> Result<Entry> {
+    // SAFETY: The verbs contract.
+    let (state, context) = unsafe { (cq::state(cq.cast()), device::context((*cq).context)) };
     let mut entry = None;
-    state.cq.poll(1, |_, completion, cqe| {
+    state.cq.poll(context, 1, |_, completion, cqe| {
         entry = Some(Entry {
             wc: work_completion(completion, cqe),
             timestamp: cqe.timestamp.get(),
@@ -118,7 +120,8 @@ unsafe extern "C" fn start_poll(cq: *mut c::ibv_cq_ex, attr: *mut c::ibv_poll_cq
         return libc::EINVAL;
     }
     let guard = lock(&state.cursor.entry);
-    match take(state) {
+    // SAFETY: The verbs contract.
+    match unsafe { take(cq) } {
         // SAFETY: The guard is the cursor's.
         Ok(entry) => unsafe {
             state.cursor.held.open(guard);
@@ -131,7 +134,7 @@ unsafe extern "C" fn start_poll(cq: *mut c::ibv_cq_ex, attr: *mut c::ibv_poll_cq
 
 unsafe extern "C" fn next_poll(cq: *mut c::ibv_cq_ex) -> c_int {
     // SAFETY: The verbs contract: this thread is polling.
-    let shown = unsafe { take(cq::state(cq.cast())).map(|entry| show(cq, entry)) };
+    let shown = unsafe { take(cq).map(|entry| show(cq, entry)) };
     shown.map_or_else(|Errno(code)| code, |()| 0)
 }
 

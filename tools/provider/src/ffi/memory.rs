@@ -2,8 +2,9 @@
 
 //! Protection domains, regions and windows. The provider keeps nothing about them.
 
-use super::{code, command, object::Object, pointer, Message};
+use super::{code, command, device, object::Object, pointer, Message};
 use crate::sys::c;
+use rnic_wr::hint::Hint;
 use std::ffi::{c_int, c_void};
 
 pub unsafe extern "C" fn alloc_pd(context: *mut c::ibv_context) -> *mut c::ibv_pd {
@@ -52,7 +53,11 @@ pub unsafe extern "C" fn rereg_mr(
 
 pub unsafe extern "C" fn dereg_mr(mr: *mut c::verbs_mr) -> c_int {
     // SAFETY: The verbs contract.
-    code(unsafe { Object::<_>::free(mr, command!(ibv_cmd_dereg_mr(mr))) })
+    code(unsafe {
+        let c::ibv_mr { context, lkey, .. } = (*mr).ibv_mr;
+        device::context(context).audit(Hint::Deregistering(lkey >> 8));
+        Object::<_>::free(mr, command!(ibv_cmd_dereg_mr(mr)))
+    })
 }
 
 pub unsafe extern "C" fn alloc_mw(pd: *mut c::ibv_pd, kind: c::ibv_mw_type) -> *mut c::ibv_mw {

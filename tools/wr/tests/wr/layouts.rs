@@ -136,7 +136,7 @@ fn queue_verbs() {
             64/4 srq_limit, 68/4 flags, 72/4 send_sgl_depth, 76/4 recv_sgl_depth,
             80/4 rdma_write_sgl_depth, 84/4 ord, 88/4 ird, 92/4 pd_id,
             + 96/8 completion_context, 104/4 ring_stag, 108/4 context_handle, 112/4 max_inline,
-            116/4 qp_type
+            116/4 qp_type, 120/4 process.pid, 124/16 process.name
         } => {
             16/4 sq_depth, 20/4 rq_depth, 24/4 send_sgl_depth, 28/4 recv_sgl_depth,
             32/4 rdma_write_sgl_depth, 36/4 ord, 40/4 ird, 44/4 sq.msg_size, 48/4 sq.mq_index,
@@ -390,6 +390,10 @@ fn roce() {
         }
         61 McastAttach { + 16/4 rnic_handle, 20/4 qp_handle, 24/16 group } => {}
         62 McastDetach { + 16/4 rnic_handle, 20/4 qp_handle, 24/16 group } => {}
+        63 QpReport {
+            + 16/4 rnic_handle, 20/4 qp_handle, 24/4 given, 28/4 refused, 32/4 from, 36/4 to,
+            40/4 path_mtu, 44/4 rq_psn, 48/4 sq_psn
+        } => {}
     }
 }
 

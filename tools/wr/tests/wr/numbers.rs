@@ -40,7 +40,7 @@ fn ids_flags_and_codes() {
             45 FLASH_INIT, 46 FLASH, 47 BUF_ALLOC, 48 BUF_FREE, 49 FLASH_WRITE, 50 INIT
             + 52 CONTEXT_CREATE, 53 CONTEXT_DESTROY, 54 QP_PAIR, 55 RNIC_STATS, 56 PORT_MODIFY,
             57 GID_ADD, 58 GID_DELETE, 59 QP_SET_ATTRIBUTES, 60 QP_GET_ATTRIBUTES, 61 MCAST_ATTACH,
-            62 MCAST_DETACH
+            62 MCAST_DETACH, 63 QP_REPORT
         }
         WrType {
             1 SEND, 2 SEND_INV, 3 SEND_SE, 4 SEND_SE_INV, 5 RDMA_WRITE, 6 RDMA_READ,
@@ -151,7 +151,7 @@ fn ids_flags_and_codes() {
             + 0x1 IMMEDIATE, 0x2 INVALIDATE, 0x4 WRITE, 0x8 DATAGRAM, 0x10 IPV4, 0x20 VLAN
         }
         Features {
-            + 0x1 FLASH, 0x2 ROCE
+            + 0x1 FLASH, 0x2 ROCE, 0x4 REPORTS, 0x8 CHECKS
         }
         Health {
             + 1 RESETTING, 2 RESET, 3 RUNNING, 4 FAILED, 0xffffffff GONE
@@ -230,6 +230,8 @@ fn hints() {
         (Hint::Requests, 0),
         (Hint::Qp(0xab_cdef), 0x01ab_cdef),
         (Hint::Srq(7), 0x0200_0007),
+        (Hint::Polling, 0x1000_0000),
+        (Hint::Deregistering(7), 0x1100_0007),
     ] {
         assert_eq!((hint.encode(), Hint::decode(word)), (word, Some(hint)));
     }

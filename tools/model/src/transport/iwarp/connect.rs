@@ -197,7 +197,9 @@ impl Iwarp {
         data: &[u8],
     ) -> Result {
         self.detach(core, id, Parting::Abort)?;
-        core.qp(id)?.change(Change::Refuse)?;
+        let mut qp = core.qp(id)?;
+        qp.change(Change::Refuse)?;
+        self.connections.of(id).explain_refusal(&mut qp, status);
         self.connections.of(id).endpoint = 0;
         self.report(core, id, status, data)
     }

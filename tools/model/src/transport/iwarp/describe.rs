@@ -2,7 +2,7 @@
 
 //! What the console says about addresses, endpoints and connections.
 
-use super::{endpoints::REQUEST_HANDLES, network::Ends, Iwarp};
+use super::{endpoints::REQUEST_HANDLES, network::Ends, Iwarp, Link};
 use crate::QpId;
 use std::fmt::{self, Write};
 
@@ -26,6 +26,13 @@ impl Iwarp {
         Ok(())
     }
 
+    pub fn local_peer(&self, id: QpId) -> Option<QpId> {
+        match self.connections.get(id)?.link {
+            Link::Local(peer) => Some(peer),
+            _ => None,
+        }
+    }
+
     pub fn link_name(&self, id: QpId) -> String {
         let link = self.connections.get(id).map(|own| own.link);
         format!("{:?}", link.unwrap_or_default())
@@ -36,7 +43,7 @@ impl Iwarp {
         if let Some(ends) = connection.and_then(|own| own.ends) {
             write!(out, " local {} remote {}", ends.local, ends.remote)?;
         }
-        if let Some(pairing) = connection.and_then(|own| own.pairing) {
+        if let Some(pairing) = connection.and_then(|own| *own.pairing) {
             write!(out, " paired {:?}", pairing.peer)?;
         }
         Ok(())

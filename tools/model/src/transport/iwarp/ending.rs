@@ -87,6 +87,7 @@ impl Iwarp {
         core.qp(id)?.disconnect();
         let connection = self.connections.of(id);
         connection.close_by = None;
+        self.gates.remove(&id);
         let link = std::mem::take(&mut connection.link);
         if parting == Parting::Fail && matches!(link, Link::Local(_) | Link::Tcp) {
             connection.ending = Some(Ending::local(Violation::Local.into()).into());
@@ -123,7 +124,7 @@ impl Iwarp {
         self.break_off(core, id, reset)
     }
 
-    fn break_off(&mut self, core: &mut Core, id: QpId, cause: EventId) -> Result {
+    pub(super) fn break_off(&mut self, core: &mut Core, id: QpId, cause: EventId) -> Result {
         self.tcp.detach(id, Parting::Abort);
         self.ended(core, id, End::Broken(cause))
     }
@@ -147,6 +148,7 @@ impl Iwarp {
         if paired && blameless && qp.state != State::Closing {
             return self.lose_peer(core, id);
         }
+        connection.explain_end(&mut qp, &end);
         let cause = match end {
             End::Closed => {
                 if qp.change(Change::Close).is_ok() {

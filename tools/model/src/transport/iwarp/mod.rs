@@ -10,8 +10,10 @@ mod connect;
 mod describe;
 mod ending;
 mod endpoints;
+mod explain;
 pub mod network;
 mod paired;
+mod slow;
 mod tcp;
 pub mod timing;
 
@@ -26,7 +28,7 @@ use crate::{
     core::Core,
     qp::State,
     schedule::{Timer, Turn},
-    table::PerQp,
+    table::{PerQp, Spare},
     Config, QpId, Result,
 };
 use addresses::Addresses;
@@ -56,7 +58,7 @@ pub(crate) enum Link {
 #[derive(Default)]
 pub(crate) struct Connection {
     pub link: Link,
-    pub pairing: Option<Pairing>,
+    pub pairing: Spare<Pairing>,
     pub ends: Option<Ends>,
     /// The Terminate message that ended it.
     pub ending: Option<Box<Ending>>,
@@ -74,6 +76,7 @@ pub(crate) struct Iwarp {
     pub tcp: Tcp,
     pub loopback: Loopback,
     seekers: Seekers,
+    gates: slow::Gates,
 }
 
 impl Iwarp {
@@ -88,7 +91,7 @@ impl Iwarp {
     pub fn reset(&mut self) {
         self.tcp.reset();
         (self.addresses, self.endpoints, self.connections) = Default::default();
-        (self.loopback, self.seekers) = Default::default();
+        (self.loopback, self.seekers, self.gates) = Default::default();
     }
 
     /// Gives a QP its turn.
@@ -101,6 +104,9 @@ impl Iwarp {
         match (qp.state, connection.link) {
             (State::Error, _) => Ok(qp.flush()),
             (_, Link::Seeking) => self.await_peer(core, id),
+            (_, Link::Local(peer)) if qp.faults.wire.is_active() => {
+                self.kick_slowly(core, id, peer)
+            }
             (_, Link::Local(_)) => self.loopback.kick(core, id),
             (State::Rts | State::Closing, Link::Tcp) => self.tcp.kick(core, id),
             (_, Link::None | Link::Requesting(_) | Link::Tcp) => Ok(Turn::Blocked),

@@ -113,7 +113,7 @@ impl Iwarp {
         let allowed = |&(local, remote): &Route| self.tcp.allows(local) && self.tcp.allows(remote);
         let connection = self.connections.of(id);
         connection.ends = route.map(|(local, remote)| Ends::new((local, 0), (remote, 0)));
-        connection.pairing = Some(Pairing {
+        *connection.pairing = Some(Pairing {
             peer: remote.map_or(Peer::Here(peer), |_| Peer::Elsewhere(peer)),
             // A peer that may not be reached is one that never comes.
             route: route.filter(allowed),
@@ -132,7 +132,7 @@ impl Iwarp {
         }
     }
 
-    fn give_up(&mut self, core: &mut Core, id: QpId) -> Result {
+    pub(super) fn give_up(&mut self, core: &mut Core, id: QpId) -> Result {
         core.qp(id)?.blame(None, Status::RETRY_EXCEEDED);
         self.end(core, id, Some(EventId::LLP_CONNECTION_LOST), Parting::Abort)
     }
@@ -298,7 +298,7 @@ impl Iwarp {
     /// A call has found its port open. If it was a probe, the QPs behind it call too: as many as
     /// the peer will wait for at once, and the last of those is the next probe.
     pub(super) fn reached(&mut self, core: &mut Core, id: QpId) -> Result {
-        let pairing = self.connections.of(id).pairing;
+        let pairing = *self.connections.of(id).pairing;
         let Some(route) = pairing.filter(|own| own.probes).and_then(|own| own.route) else {
             return Ok(());
         };

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     core::Core,
+    journal::words,
     qp::{QpView, State, BATCH, GSI_QP},
     QpId, Result,
 };
@@ -30,7 +31,7 @@ const GSI_QKEY: u32 = 0x8001_0000;
 const TURN_BYTES: u32 = 192 << 10;
 
 impl Link {
-    fn qkey(&self, id: QpId) -> u32 {
+    pub(super) fn qkey(&self, id: QpId) -> u32 {
         match id {
             GSI_QP => GSI_QKEY,
             _ => self.attributes.qkey.get(),
@@ -71,6 +72,9 @@ impl Link {
                         | Received::VLAN.when(envelope.vlan_id().is_some());
                 })
             });
+        if let Err(violation) = delivered {
+            qp.explain_refusal(violation, envelope.source.to_canonical());
+        }
         match delivered {
             Ok(()) => {}
             Err(Violation::NoReceive | Violation::TooLong) => qp.rewind_receive(),
@@ -120,6 +124,10 @@ impl Roce {
         }
         let Some(route) = self.qps.gids.route(&to.path, (qp.id(), to.qp)) else {
             qp.counters.add(Counter::DROPS, 1);
+            let index = to.path.gid_index;
+            let text =
+                words!("dropped its datagram: GID {index} is missing, or of another IP version");
+            qp.journal.dropped(Some(qp.qp.id()), "route", text);
             return Ok(None);
         };
         let link = self.qps.link(qp.id())?;

@@ -26,6 +26,11 @@ impl Roce {
         self.qps.links.get(id)?.as_deref()
     }
 
+    pub fn local_peer(&self, id: QpId) -> Option<QpId> {
+        let link = self.find(id)?;
+        link.route?.local.then_some(link.attributes.dest_qp.get())
+    }
+
     pub fn link_name(&self, id: QpId) -> String {
         let link = self.find(id).filter(|link| link.responder.is_some());
         match link.and_then(|link| Some((link.route?.local, link.attributes.dest_qp))) {

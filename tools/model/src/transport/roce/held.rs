@@ -2,11 +2,13 @@
 
 //! The frames that are on their way through a bad network.
 
+use super::explain::Named;
 use crate::{
     control::Kind,
     core::Core,
     counters::Counters,
     impairments::{Facts, Fate},
+    journal::words,
     QpId,
 };
 use rnic_roce::{Body, Envelope, Frame, Packet, Syndrome};
@@ -85,18 +87,34 @@ impl Held {
         };
         let facts = facts(Way::In, None, &frame.envelope, &packet, bytes.len());
         let fate = core.faults.wire.judge(&facts, core.schedule.now);
-        self.push(&mut core.counters, Way::In, bytes.into(), fate);
+        if !self.push(&mut core.counters, Way::In, bytes.into(), fate) {
+            let id = core.qp(packet.qp).is_ok().then_some(packet.qp);
+            let text = words!(
+                "the bad network has lost the {} from {}",
+                Named(&packet),
+                facts.peer
+            );
+            core.journal.dropped(id, "lost on its way here", text);
+        }
         true
     }
 
-    pub fn push(&mut self, counters: &mut Counters, way: Way, mut frame: Vec<u8>, fate: Fate) {
+    /// Says no if the frame is lost.
+    pub fn push(
+        &mut self,
+        counters: &mut Counters,
+        way: Way,
+        mut frame: Vec<u8>,
+        fate: Fate,
+    ) -> bool {
         let harmed = fate.copies != 1 || fate.flip.is_some() || fate.overtaken;
         counters.add(Counter::HARMED, harmed.into());
         if fate.copies == 0 {
-            return;
+            return false;
         }
         if self.bytes + frame.len() > MAX_BYTES || self.frames.len() >= MAX_FRAMES {
-            return counters.add(Counter::DROPS, 1);
+            counters.add(Counter::DROPS, 1);
+            return false;
         }
         if let Some(pick) = fate.flip {
             // The ICRC covers the last bytes of every frame, or is them.
@@ -123,6 +141,7 @@ impl Held {
             slow.retain(|key| self.frames.contains_key(key));
         }
         self.slow[way as usize] = slow;
+        true
     }
 
     fn insert(&mut self, due: Instant, entry: (Way, Vec<u8>)) -> Key {

@@ -2,9 +2,10 @@
 
 //! Packets that arrive, from the port or by the local link.
 
-use super::{gids::is_multicast, held::Way, service, wire, Qps, Roce};
+use super::{explain, gids::is_multicast, held::Way, service, wire, Qps, Roce};
 use crate::{
     core::Core,
+    journal::words,
     qp::{QpView, State},
     schedule::Timer,
     QpId, Result,
@@ -117,7 +118,7 @@ impl Qps {
         let (mut packet, bytes) = match frame.open() {
             Ok(opened) => opened,
             Err(flaw) => {
-                tracing::debug!(?flaw, source = %frame.envelope.source, "dropped a frame");
+                explain::malformed(&mut core.journal, &frame.envelope, flaw);
                 (core.counters).add(Counter::CRC_ERRORS, (flaw == Malformed::Icrc).into());
                 core.counters.add(Counter::DROPS, 1);
                 return None;
@@ -143,6 +144,11 @@ impl Qps {
         }
         if packet.qp != MULTICAST_QP || packet.service != Service::Ud {
             core.counters.add(Counter::DROPS, 1);
+            let text = words!(
+                "dropped a packet for group {}: it is no multicast datagram",
+                group.to_canonical()
+            );
+            core.journal.dropped(None, "group", text);
             return false;
         }
         for index in 0..self.groups.members(group).len() {
@@ -154,6 +160,16 @@ impl Qps {
     #[inline]
     fn give(&mut self, core: &mut Core, id: QpId, arrival: Arrival<'_>) -> bool {
         let (packet, mut pending) = (arrival.packet, false);
+        if core.journal.is_tracing() {
+            let track = core.qp(id).is_ok().then_some(id);
+            explain::trace(
+                &mut core.journal,
+                track,
+                "received",
+                arrival.envelope,
+                packet,
+            );
+        }
         let qp = core.qp(id).ok();
         let qp = qp.filter(|qp| qp.is_connected() && service(qp.kind) == packet.service);
         let outcome = qp.ok_or(Discard::Invalid).and_then(|mut qp| {
@@ -166,19 +182,17 @@ impl Qps {
             pending = link.responder.as_ref().is_some_and(Responder::is_pending);
             outcome
         });
-        let counter = match outcome {
-            Ok(()) => {
-                core.counters.add(Counter::RX_BYTES, packet.length.into());
-                return pending;
-            }
-            Err(Discard::OutOfSequence) => Counter::OUT_OF_SEQUENCE,
-            Err(Discard::Duplicate) => Counter::DUPLICATES,
+        let Err(discard) = outcome else {
+            core.counters.add(Counter::RX_BYTES, packet.length.into());
+            return pending;
+        };
+        self.explain(core, id, &arrival, discard);
+        let counter = match discard {
+            Discard::OutOfSequence => Counter::OUT_OF_SEQUENCE,
+            Discard::Duplicate => Counter::DUPLICATES,
             // The sender is told to try again.
-            Err(Discard::Refused(Violation::NoReceive)) if pending => return true,
-            Err(why) => {
-                tracing::debug!(qp = id, ?why, ?packet, "dropped a packet");
-                Counter::DROPS
-            }
+            Discard::Refused(Violation::NoReceive) if pending => return true,
+            _ => Counter::DROPS,
         };
         core.counters.add(counter, packet.count.into());
         pending
@@ -186,17 +200,23 @@ impl Qps {
 }
 
 impl super::Link {
-    /// Serves a packet for an RC or UC QP.
     #[inline]
-    fn take_packet(&mut self, qp: &mut QpView<'_>, arrival: Arrival<'_>) -> Result<(), Discard> {
-        let (packet, from) = (arrival.packet, arrival.envelope);
-        let route = self.route.as_ref().filter(|route| {
-            let to = &route.envelope;
+    pub(super) fn is_from_peer(&self, arrival: &Arrival<'_>) -> bool {
+        self.route.as_ref().is_some_and(|route| {
+            let (to, from) = (&route.envelope, arrival.envelope);
             (to.source, to.destination) == (from.destination, from.source)
                 && route.local == arrival.local
                 && (route.local || to.vlan_id() == from.vlan_id())
-        });
-        route.ok_or(Discard::Invalid)?;
+        })
+    }
+
+    /// Serves a packet for an RC or UC QP.
+    #[inline]
+    fn take_packet(&mut self, qp: &mut QpView<'_>, arrival: Arrival<'_>) -> Result<(), Discard> {
+        let packet = arrival.packet;
+        if !self.is_from_peer(&arrival) {
+            return Err(Discard::Invalid);
+        }
         let place = |qp: &mut QpView<'_>, buffer, offset, _| arrival.place(qp, buffer, offset);
         if packet.body.is_response() {
             let requester = self.requester.as_mut().ok_or(Discard::Invalid)?;
@@ -208,6 +228,13 @@ impl super::Link {
         }
         let responder = self.responder.as_mut().ok_or(Discard::Invalid)?;
         let outcome = responder.receive(qp, packet, place);
+        match outcome {
+            Err(Discard::Refused(Violation::NoReceive)) if packet.service == Service::Rc => {}
+            Err(Discard::Refused(why)) => {
+                qp.explain_refusal(why, arrival.envelope.source.to_canonical())
+            }
+            _ => {}
+        }
         if outcome.is_err() && packet.service == Service::Uc {
             qp.rewind_receive();
         }

@@ -9,6 +9,7 @@
 mod attributes;
 mod datagram;
 mod describe;
+mod explain;
 mod gids;
 mod groups;
 mod held;
@@ -124,6 +125,12 @@ impl Link {
             qp.blame(Some(failure.wqe), status(failure.cause));
             qp.fail_send();
         } else if let Some(fault) = self.responder.as_ref().and_then(Responder::fault) {
+            // The memory of a read may have gone while it was being answered.
+            if let (Fault::Refused(violation), Some(route)) = (fault, self.route) {
+                if !qp.journal.labels.of(qp.qp.id()).explained {
+                    qp.explain_refusal(violation, route.envelope.destination.to_canonical());
+                }
+            }
             qp.fail(event(fault));
         }
     }
@@ -231,6 +238,10 @@ impl Roce {
         if qp.kind.is_datagram() || !qp.is_connected() {
             return Err(Status::INVALID_QP_STATE);
         }
+        qp.journal.failure(
+            id,
+            "has failed: rnic-ctl reset-connection has asked for that",
+        );
         qp.fail(EventId::QP_LOCAL_CATASTROPHIC_ERROR);
         Ok(())
     }

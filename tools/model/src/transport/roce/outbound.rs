@@ -2,7 +2,7 @@
 
 //! A QP's turn: its responses, then its requests.
 
-use super::{gids::Route, inbound::Arrival, Roce};
+use super::{explain, gids::Route, inbound::Arrival, Roce};
 use crate::{
     core::Core,
     qp::{QpView, State, BATCH, IDLE_ROOM},
@@ -80,7 +80,7 @@ impl Roce {
         let paced = qp.faults.wire.limits_rate();
         if paced {
             let peer = route.map(|route| route.envelope.destination.to_canonical());
-            let free = qp.faults.wire.free_at(id, peer);
+            let free = qp.faults.wire.free_at(Some(id), None, peer);
             if free.is_some_and(|free| !qp.schedule.has_passed(id, free)) {
                 return Ok(Turn::Blocked);
             }
@@ -242,6 +242,9 @@ impl Roce {
     ) -> Result<bool> {
         core.counters.add(Counter::TX_PACKETS, packet.count.into());
         core.counters.add(Counter::TX_BYTES, packet.length.into());
+        if core.journal.is_tracing() {
+            explain::trace(&mut core.journal, Some(id), "sent", &route.envelope, packet);
+        }
         self.carry(core, id, route, packet)
     }
 

@@ -3,11 +3,13 @@
 //! Putting packets on the Ethernet port, and holding QPs back while it is full.
 
 use super::{
+    explain::Named,
     gids::Route,
     held::{facts, Held, Way},
 };
 use crate::{
     faults::Faults,
+    journal::words,
     memory::Spans,
     port::Ethernet,
     qp::QpView,
@@ -122,6 +124,8 @@ impl Wire {
     #[inline]
     pub fn send(&mut self, qp: &mut QpView<'_>, route: &Route, packet: &Packet) {
         if !route.local && self.is_dead(qp.faults) {
+            let text = words!("dropped its {}: the link is down or stuck", Named(packet));
+            qp.journal.dropped(Some(qp.qp.id()), "link", text);
             return qp.counters.add(Counter::DROPS, 1);
         }
         self.next_id = self.next_id.wrapping_add(1);
@@ -149,6 +153,13 @@ impl Wire {
         let way = if route.local { Way::Local } else { Way::Out };
         let facts = facts(way, Some(qp.id()), &envelope, packet, length);
         let fate = qp.faults.wire.judge(&facts, qp.schedule.now);
-        self.held.push(qp.counters, way, frame, fate);
+        if !self.held.push(qp.counters, way, frame, fate) {
+            let text = words!(
+                "the bad network has lost its {} to {}",
+                Named(packet),
+                facts.peer
+            );
+            qp.journal.dropped(Some(qp.qp.id()), "lost", text);
+        }
     }
 }

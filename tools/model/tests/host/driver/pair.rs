@@ -28,6 +28,21 @@ impl Host {
         self.wake();
     }
 
+    /// What a command of the control socket answers.
+    pub fn ask(&mut self, command: &str) -> String {
+        self.settle();
+        self.device.control(command.parse().unwrap()).unwrap()
+    }
+
+    /// The sentences since the last call, without their times.
+    pub fn why(&mut self) -> Vec<String> {
+        let text = self.ask("why --clear");
+        Vec::from_iter(
+            text.lines()
+                .map(|line| line.split_once(' ').unwrap().1.into()),
+        )
+    }
+
     /// Names a QP of the adapter at `ip` as the peer.
     pub fn pair_with(&mut self, qp: Qp, ip: &str, peer: u32) {
         let request = request!(self, QpPair, qp_handle = qp.handle, remote_qp = peer);

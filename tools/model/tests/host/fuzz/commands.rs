@@ -159,6 +159,16 @@ fn verb(h: &mut Host, known: &mut Handles, dice: &mut Dice) -> Option<()> {
                 .cq_handle
                 .get(),
         ),
+        Verb::QP_REPORT => {
+            let request = request!(
+                h,
+                QpReport,
+                qp_handle = qp,
+                given = Given::new(dice.edge()),
+                to = state
+            );
+            send!(= with!(request, refused = small % 2, path_mtu = small));
+        }
         Verb::CQ_QUERY => _ = send!(CqQuery, cq_handle = cq),
         Verb::CQ_MODIFY => {
             _ = send!(

@@ -419,10 +419,18 @@ impl World {
 
 /// An open adapter of either personality, with the address [`IP`].
 pub fn any_host(modes: RnicFlags, dice: &mut Dice) -> Host {
-    match dice.one_in(2) {
-        true => Wire::new().host_with(modes),
-        false => Host::with(&Config::new(MAC), modes),
+    let mut config = Config::new(MAC);
+    if dice.one_in(2) {
+        config.checks = rnic_model::Checks::all_but(&[]);
     }
+    let mut host = match dice.one_in(2) {
+        true => Wire::new().host_with(modes),
+        false => Host::with(&config, modes),
+    };
+    if dice.one_in(8) {
+        host.inject("trace-events start");
+    }
+    host
 }
 
 /// Random work on the local link.

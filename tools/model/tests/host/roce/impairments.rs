@@ -155,6 +155,25 @@ fn rc_outlasts_a_short_partition_and_not_a_long_one() {
 }
 
 #[test]
+fn a_lost_packet_and_the_gap_after_it_are_told() {
+    let mut r = Rig::new(WIRE, QpType::RC);
+    r.host(0).inject("wire loss --nth 1");
+    r.start(WrType::RDMA_WRITE, 3000);
+    r.assert_done(0, &[3000]);
+    let ([lost], [gap]) = (&r.host(0).why()[..], &r.host(1).why()[..]) else {
+        panic!("not one sentence on each side");
+    };
+    assert!(lost.ends_with(&format!(
+        "has lost its RDMA WRITE packet with PSN {PSN:#x} to {}",
+        WIRE[1]
+    )));
+    assert!(
+        gap.ends_with(&format!("the QP expects PSN {PSN:#x} (and 1 more)")),
+        "{gap}"
+    );
+}
+
+#[test]
 fn rc_survives_every_harm_at_once() {
     for (link, side) in PLACES {
         let mut r = Rig::new(link, QpType::RC);
@@ -265,7 +284,12 @@ fn a_malformed_command_says_what_it_wanted() {
 #[test]
 fn iwarp_refuses_with_the_reason() {
     let mut host = Host::new();
-    for line in ["wire loss 1%", "partition 192.0.2.9"] {
+    for line in [
+        "wire loss 1%",
+        "wire reorder 1%",
+        "wire duplicate 1%",
+        "wire corrupt --nth 1",
+    ] {
         assert!(control(&mut host, line).unwrap_err().contains("TCP"));
     }
     assert_eq!(control(&mut host, "faults").unwrap(), "");

@@ -2,13 +2,15 @@
 
 //! The transports on a simulated network: no sockets, and one virtual clock for both adapters.
 
+mod checks;
 mod paired;
+mod slow;
 mod tcp;
 mod timeouts;
 mod workloads;
 
 use crate::driver::*;
-use rnic_model::{Activity, Device};
+use rnic_model::{Activity, Checks, Device};
 use std::{cell::Cell, rc::Rc};
 use tcp::{Link, Node, Shared};
 
@@ -26,6 +28,8 @@ struct Sim {
     tcp: Shared,
     /// The model of side 1 is stopped. Its host's TCP goes on.
     frozen: Rc<Cell<bool>>,
+    /// The misuse that the adapters look for.
+    checks: Checks,
 }
 
 impl Sim {
@@ -33,6 +37,7 @@ impl Sim {
         Self {
             tcp: Shared::new(link, seed),
             frozen: Rc::default(),
+            checks: Checks::default(),
         }
     }
 
@@ -42,6 +47,7 @@ impl Sim {
         let host = |node: usize| {
             let mut config = Config::new(MAC);
             config.nets = vec!["192.0.2.0/24".parse().unwrap()];
+            config.checks = self.checks;
             config.crc = crc && node == 0;
             let network = Box::new(Node(self.tcp.clone(), node));
             let mut host = Host::attach(Device::with_network(&config, network).unwrap());

@@ -15,7 +15,7 @@ fn script(rng: &mut Rng, longest: usize) -> Script {
 
 /// `starves` says whether a responder's own work passes a message that waits for a receive.
 fn check_random_work(addresses: [[usize; 2]; 2], join: fn(Pair) -> Pair, starves: bool) {
-    for (seed, ref mut rng) in (0..).zip(seeds(24)) {
+    for (seed, ref mut rng) in (0..).zip(seeds(36)) {
         let link = Link {
             latency: Duration::from_micros(1 << rng.u32(..13)),
             buffer: rng.usize(600..1200) << rng.u32(..9),
@@ -27,7 +27,20 @@ fn check_random_work(addresses: [[usize; 2]; 2], join: fn(Pair) -> Pair, starves
         let mut scripts = [(); 2].map(|()| script(rng, 32 * link.buffer));
         // A side can be starved only if a message comes.
         scripts[0][12].0 = WrType::SEND;
-        let pair = Sim::new(link, seed).pair_with(addresses[usize::from(swapped)], crc, shared);
+        let mut sim = Sim::new(link, seed);
+        // The last third has faults that must change no result.
+        let is_troubled = seed % 36 >= 24;
+        if is_troubled && rng.bool() {
+            sim.checks = Checks::all_but(&[]);
+        }
+        let mut pair = sim.pair_with(addresses[usize::from(swapped)], crc, shared);
+        let chaos = format!("chaos {seed}");
+        for fault in [&chaos, "wire delay 300us", "wire rate 200mbit"] {
+            if is_troubled && rng.u32(..3) > 0 {
+                println!("{fault}");
+                pair.host(rng.usize(..2)).inject(fault);
+            }
+        }
         join(pair).check_work(&scripts, starve && starves, rng);
     }
 }

@@ -18,7 +18,7 @@ tests! {
         send_that_failed_while_the_receiver_was_stalled_never_arrives,
         query_reports_the_pairing,
     ],
-    alone: [],
+    alone: [refused_move_changes_nothing],
 }
 
 /// Pairs two QPs, as `change` leaves the usual values.
@@ -290,5 +290,12 @@ fn query_reports_the_pairing(side: &Side) -> Outcome {
         (a.timeout, a.retry_cnt, a.rnr_retry, a.min_rnr_timer),
         (19, 6, 5, 12)
     );
+    Ok(())
+}
+
+fn refused_move_changes_nothing() -> Outcome {
+    let end = Endpoint::looped(&Setup::default())?;
+    assert_eq!(end.qp.move_to(IBV_QPS_RTR), Err(EINVAL));
+    assert_eq!(end.qp.state(), IBV_QPS_RTS);
     Ok(())
 }

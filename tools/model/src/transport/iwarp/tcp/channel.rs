@@ -109,7 +109,19 @@ impl Channel {
         if closes {
             self.phase = Phase::Closing;
         }
-        posted || closes
+        self.exchange_settings(qp) || posted || closes
+    }
+
+    /// Lets the two ends of a pair look for misuse. Says whether there is something to send.
+    #[inline]
+    fn exchange_settings(&mut self, qp: &mut QpView<'_>) -> bool {
+        let (stream, Some(own)) = (&mut self.transfer.stream, qp.settings()) else {
+            return false;
+        };
+        if let Some(peer) = stream.take_announcement() {
+            qp.audit_settings(peer.into());
+        }
+        stream.announce(own.into())
     }
 
     /// Takes a turn. An error means that the channel has ended.
@@ -139,6 +151,7 @@ impl Channel {
             return Err(Break::Closed);
         }
         let more = self.transfer.receive(io)?;
+        self.exchange_settings(&mut io.qp);
         if self.failure.is_some() && !io.socket.is.readable {
             return Err(Break::Closed);
         }
@@ -158,7 +171,7 @@ impl Channel {
             other => other?,
         };
         if self.phase == Phase::Closing && !self.has_output() {
-            io.socket.inner.shutdown();
+            io.socket.shutdown();
             self.phase = Phase::Finished;
         }
         Ok(more || unsent)
@@ -262,7 +275,7 @@ impl Channel {
             next_look: now + timing::PROBE,
         });
         if now >= watchdog.next_look {
-            let acknowledged = sent.saturating_sub(socket.inner.unacknowledged() as u64);
+            let acknowledged = sent.saturating_sub(socket.unacknowledged() as u64);
             let taken = replace(&mut self.acknowledged, acknowledged) != acknowledged;
             if replace(&mut watchdog.received, received) != received || (taken && !watchdog.asked) {
                 (watchdog.since, watchdog.asked) = (now, false);

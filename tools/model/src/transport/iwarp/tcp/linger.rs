@@ -38,8 +38,8 @@ impl Linger {
     pub fn run(&mut self, socket: &mut Socket, pool: &mut Pool, now: Instant) -> Option<Next> {
         let closed = self.exchange(socket, pool).ok()?;
         let deadline = self.since + timing::LINGER;
-        let sent = self.unsent.is_empty();
-        let drained = self.reset && sent && socket.inner.unacknowledged() == 0;
+        let sent = self.unsent.is_empty() && socket.held() == 0;
+        let drained = self.reset && sent && socket.unacknowledged() == 0;
         if closed && sent && !drained && now < deadline {
             return None;
         }
@@ -63,7 +63,7 @@ impl Linger {
             self.unsent.drain(..count);
         }
         if self.unsent.is_empty() && !self.reset && !self.finished {
-            socket.inner.shutdown();
+            socket.shutdown();
             self.finished = true;
         }
         let mut bin = Spool::default();

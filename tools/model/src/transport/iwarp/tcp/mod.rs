@@ -10,6 +10,7 @@ mod channel;
 mod linger;
 mod listen;
 mod setup;
+mod slow;
 mod socket;
 mod spool;
 mod transfer;
@@ -105,6 +106,7 @@ pub struct Tcp {
     crc: bool,
     link_down: bool,
     scratch: Scratch,
+    held: slow::Budget,
     warnings: u32,
 
     entries: FxHashMap<SocketId, Entry>,
@@ -162,7 +164,12 @@ impl Tcp {
             let Some(id) = more.then(|| self.queue.pop_front()).flatten() else {
                 break;
             };
-            match self.turn(core, id)? {
+            let is_slow = |entry: &Entry| core.faults.wire.is_active() || entry.socket.is_slow();
+            let next = match self.entries.get(&id).is_some_and(is_slow) {
+                true => self.slow_turn(core, id)?,
+                false => self.turn(core, id)?,
+            };
+            match next {
                 Next::Turn => self.wake(id),
                 // A timer that comes too early only costs a turn, so a busy socket seldom moves it.
                 Next::Until(due) => core.schedule.start(Timer::Connection(id), due),
@@ -170,6 +177,45 @@ impl Tcp {
             }
         }
         Ok(turns > 0)
+    }
+
+    /// A turn while the network is bad.
+    #[cold]
+    fn slow_turn(&mut self, core: &mut Core, id: SocketId) -> Result<Next> {
+        self.pump(core, id);
+        let next = self.turn(core, id)?;
+        Ok(next.min(self.pump(core, id)))
+    }
+
+    fn pump(&mut self, core: &mut Core, id: SocketId) -> Next {
+        let Some(Entry { socket, state, .. }) = self.entries.get_mut(&id) else {
+            return Next::Readiness;
+        };
+        let qp = match state {
+            State::Open(channel) => channel.qp,
+            State::Listening(_) => return Next::Readiness,
+            State::Calling(call) if call.ends.is_none() => return Next::Readiness,
+            _ => 0,
+        };
+        let (before, held) = (socket.is, socket.held());
+        let due = socket.pump(&mut core.faults.wire, &self.held, qp, self.now);
+        let is = socket.is;
+        // No event of the network tells of what the pump has made possible.
+        let has_news = (is.readable && !before.readable)
+            || (is.writable && !before.writable)
+            || (held > 0 && socket.held() == 0);
+        match due {
+            Some(due) if due > self.now && !has_news => Next::Until(due),
+            None if !has_news => Next::Readiness,
+            _ => Next::Turn,
+        }
+    }
+
+    /// Gives every socket a turn.
+    pub fn wake_all(&mut self) {
+        for (id, entry) in &mut self.entries {
+            entry.enqueue(*id, &mut self.queue);
+        }
     }
 
     fn turn(&mut self, core: &mut Core, id: SocketId) -> Result<Next> {
@@ -194,7 +240,6 @@ impl Tcp {
                     Ok(next) => return Ok(next),
                     Err(ended) => *ended,
                 };
-                tracing::debug!("QP {qp} has lost its connection: {end:x?}");
                 self.reports.push_back(Report::Ended(qp, end));
                 self.part(qp, closing);
             }
@@ -217,7 +262,7 @@ impl Tcp {
                 }
             }
             State::Calling(call) => {
-                let reply = call.progress(socket, id, &mut self.reports, now);
+                let reply = call.progress(socket, id, &core.faults.wire, &mut self.reports, now);
                 match (Call::clone(call), reply.transpose()) {
                     (call, None) => return Ok(Next::Until(call.reply.deadline)),
                     (call, Some(reply)) => self.replied(id, call, reply),

@@ -9,7 +9,7 @@ use super::{
     socket::{self, Socket},
     Report, SocketId, State, Tcp,
 };
-use crate::{QpId, Result};
+use crate::{impairments::Impairments, QpId, Result};
 use rnic_iwarp::{
     startup::{Depths, Kind, Parsed, Startup, Terms},
     Ending, Fault, Mode, Stream,
@@ -92,7 +92,7 @@ pub struct Call {
     /// Whether to call once more with revision 1, if the peer hangs up.
     may_fall_back: bool,
     /// Known once TCP has connected and the request has been sent.
-    ends: Option<Ends>,
+    pub ends: Option<Ends>,
     pub reply: Exchange,
 }
 
@@ -102,12 +102,13 @@ impl Call {
         &mut self,
         socket: &mut Socket,
         id: SocketId,
+        wire: &Impairments,
         reports: &mut VecDeque<Report>,
         now: Instant,
     ) -> Result<Option<Frame>> {
         match self.ends {
             Some(_) => {}
-            None if socket.is.writable => {
+            None if socket.is.writable && !wire.cuts_off(self.wanted.remote.ip()) => {
                 self.ends = Some(socket.inner.ends().map_err(socket::status)?);
                 socket.write_first(&self.request.encode())?;
                 reports.push_back(Report::Reached(self.qp));

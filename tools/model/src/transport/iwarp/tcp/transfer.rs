@@ -9,7 +9,7 @@ use super::{
     socket::{self, Socket, MAX_PIECES},
     spool::{Pool, Spool},
 };
-use crate::qp::QpView;
+use crate::{journal::Phase, qp::QpView};
 use libc::iovec;
 use rnic_iwarp::{Ending, Frame, Stream, Want};
 use rnic_wr::cmd::Counter;
@@ -80,6 +80,15 @@ pub struct Transfer {
     bulk: bool,
 }
 
+#[inline]
+fn trace(qp: &mut QpView<'_>, name: &str, bytes: usize) {
+    if qp.journal.is_tracing() && bytes > 0 {
+        let facts = || serde_json::json!({ "bytes": bytes });
+        qp.journal
+            .trace(Some(qp.qp.id()), Phase::Instant, name, facts);
+    }
+}
+
 impl Transfer {
     pub fn new(stream: Stream) -> Self {
         Self {
@@ -104,6 +113,7 @@ impl Transfer {
             }
             let count = self.read(io, calls > 0)?;
             io.qp.counters.add(Counter::RX_BYTES, count as u64);
+            trace(&mut io.qp, "received from TCP", count);
             self.received += count as u64;
             io.scratch.moved += count;
             (bytes, calls) = (bytes + count, calls + 1);
@@ -172,6 +182,7 @@ impl Transfer {
                 false => self.write_staged(io)?,
             };
             io.qp.counters.add(Counter::TX_BYTES, count as u64);
+            trace(&mut io.qp, "sent to TCP", count);
             self.sent += count as u64;
             io.scratch.moved += count;
             (bytes, calls) = (bytes + count, calls + 1);

@@ -1,34 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! `rnic-ctl`: sends one command to a model's control socket.
+//! Asking a model, through its control socket or a serial port that leads there.
 
-use clap::Parser;
 use rnic_model::control::Command;
 use std::{
     fs::{self, File},
     io::{self, BufRead as _, BufReader, Write as _},
     os::fd::OwnedFd,
     os::unix::{fs::FileTypeExt as _, net::UnixStream},
-    path::{Path, PathBuf},
-    process::ExitCode,
+    path::Path,
     sync::mpsc,
     thread,
     time::{Duration, SystemTime},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-
-/// Looks at a running rnic-model, and injects faults.
-#[derive(Parser)]
-#[command(name = "rnic-ctl", version)]
-struct Options {
-    /// The model's --control socket or, in a guest, a serial port that leads to it
-    #[arg(long, value_name = "PATH", env = "RNIC_CONTROL", global = true)]
-    #[arg(default_value = "/dev/virtio-ports/rnic.control")]
-    socket: PathBuf,
-    #[command(subcommand)]
-    command: Command,
-}
 
 fn open(path: &Path) -> io::Result<File> {
     if !fs::metadata(path)?.file_type().is_char_device() {
@@ -46,7 +32,7 @@ fn open(path: &Path) -> io::Result<File> {
 }
 
 /// Returns the answer's text, or the model's reason for refusing.
-fn ask(path: &Path, command: Command) -> io::Result<Result<String, String>> {
+fn exchange(path: &Path, command: Command) -> io::Result<Result<String, String>> {
     let mut channel = open(path)?;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let tag = format!("#{:x} ", now.as_nanos());
@@ -69,20 +55,14 @@ fn ask(path: &Path, command: Command) -> io::Result<Result<String, String>> {
     Err(io::Error::other("the model has gone"))
 }
 
-fn main() -> ExitCode {
-    let Options { socket, command } = Options::parse();
+/// The answer's text, or what to tell the user.
+pub fn ask(socket: &Path, command: Command) -> Result<String, String> {
     let (answer, answered) = mpsc::channel();
-    let path = socket.clone();
-    thread::spawn(move || answer.send(ask(&path, command)));
-    let why = match answered.recv_timeout(TIMEOUT) {
-        Ok(Ok(Ok(text))) => match io::stdout().write_all(text.as_bytes()) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => error.to_string(),
-            _ => return ExitCode::SUCCESS,
-        },
-        Ok(Ok(Err(why))) => why,
-        Ok(Err(error)) => format!("{}: {error}", socket.display()),
-        Err(_) => format!("{}: no answer in {TIMEOUT:?}", socket.display()),
-    };
-    let _ = writeln!(io::stderr(), "rnic-ctl: {why}");
-    ExitCode::FAILURE
+    let path = socket.to_owned();
+    thread::spawn(move || answer.send(exchange(&path, command)));
+    match answered.recv_timeout(TIMEOUT) {
+        Ok(Ok(answer)) => answer,
+        Ok(Err(error)) => Err(format!("{}: {error}", socket.display())),
+        Err(_) => Err(format!("{}: no answer in {TIMEOUT:?}", socket.display())),
+    }
 }

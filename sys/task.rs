@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What `kernel::task` lacks.
+
+use super::c;
+
+/// The name of the current process, padded with zeros.
+pub(crate) fn process_name() -> [u8; 16] {
+    let mut name = [0; 16];
+    // SAFETY: The pointer is to an array of the helper's type.
+    unsafe { c::rnic_current_process_name(&raw mut name) };
+    name
+}
