@@ -91,6 +91,11 @@ fn check_common(options: &CommonOptions) -> Result<()> {
 
 fn check_run(options: &RunOptions) -> Result<()> {
     check_common(&options.common)?;
+    ensure!(
+        options.nodes.0.iter().any(|node| node.kind.has_model())
+            || !(options.check || options.chaos.is_some() || !options.fault.is_empty()),
+        "--check, --chaos and --fault need a node of the kind rnic or rnic-roce"
+    );
     if let Some(path) = &options.control {
         check_folder(path, AccessFlags::X_OK | AccessFlags::W_OK).context("--control")?;
     }

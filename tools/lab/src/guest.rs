@@ -17,7 +17,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{bail, ensure, Result};
+use anyhow::{bail, ensure, Context, Result};
 
 use crate::{
     log::{Recent, Report, Tail},
@@ -31,6 +31,7 @@ use crate::{
     root::{Root, CONTROL, SHARE},
     say,
     stops::{Change, Stops},
+    why,
 };
 
 /// While standard error is this many bytes behind, `--verbose` leaves lines out. A log's writer
@@ -58,6 +59,7 @@ pub struct Guest {
     stall_reported: bool,
     /// The model's paths for its sockets lead through these descriptors.
     socket_folders: Vec<File>,
+    control: Option<PathBuf>,
     /// One for each [`Stream`].
     pub relays: [Relay; 2],
     logs: [Log; 3],
@@ -118,6 +120,7 @@ impl Guest {
             model_stops: Stops::default(),
             stall_reported: false,
             socket_folders: Vec::new(),
+            control: None,
             relays: [
                 Relay::create(&folder, Stream::Stdout)?,
                 Relay::create(&folder, Stream::Stderr)?,
@@ -187,7 +190,7 @@ impl Guest {
         } else {
             model.args(RANGES.iter().flat_map(|range| ["--net", range]));
         }
-        model.args(&config.options.model_arg);
+        model.args(config.options.model_args());
         model
             .stdin(Stdio::null())
             .stdout(self.log_file("model")?)
@@ -198,7 +201,7 @@ impl Guest {
             self.check()?;
             Ok(self.has("socket") && Path::new(&control).exists())
         })?;
-        self.socket_folders = folders.into();
+        (self.socket_folders, self.control) = (folders.into(), Some(control.into()));
         ensure!(listens, "{}: the model made no socket", self.node);
         Ok(())
     }
@@ -301,6 +304,14 @@ impl Guest {
             }
             (_, qemu) => bail!("{node}: QEMU ended ({})", qemu.unwrap_or_default()),
         }
+    }
+
+    /// What the model has to say about failures, or only about misuse.
+    pub fn why(&self, only_findings: bool) -> Result<Vec<String>> {
+        let Some(control) = self.control.as_ref().filter(|_| !self.killed) else {
+            return Ok(Vec::new());
+        };
+        why::ask(control, only_findings).with_context(|| format!("{}: asking the model", self.node))
     }
 
     pub fn show_logs(&self) {

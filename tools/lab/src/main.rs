@@ -8,7 +8,7 @@
 //! Imports point one way. Each line uses only itself and the lines below it:
 //!
 //! - `cli`, `run`: the command line, and one run from the boot to the exit status
-//! - `guest`, then `qemu`, `relay`, `stops`: one running guest
+//! - `guest`, then `qemu`, `relay`, `stops`, `why`: one running guest
 //! - `options`, `net`, `ssh`, `stage`: what to boot, its network, and what is built from the checkout
 //! - `node`, `kernel`, `tree`, then `root`: the guests' addresses, kernel and file system
 //! - `cache`, `sandbox`, then `process`, `log`, `output`, `status`: the host
@@ -33,6 +33,7 @@ mod stage;
 mod status;
 mod stops;
 mod tree;
+mod why;
 
 use std::{ffi::OsString, process::ExitCode};
 

@@ -46,6 +46,19 @@ pub struct RunOptions {
     /// Let root reach every node by `ssh nodeN`; this installs openssh-server
     #[arg(long)]
     pub ssh: bool,
+    /// Report misuse that the adapter forgives; the status is 123 if the command succeeds and there
+    /// is any
+    #[arg(long)]
+    pub check: bool,
+    /// Kinds of misuse to overlook, separated by commas
+    #[arg(long, value_name = "KINDS", requires = "check")]
+    pub no_check: Vec<String>,
+    /// Have the adapters use the freedom that verbs give a card; a correct program passes
+    #[arg(long, value_name = "SEED")]
+    pub chaos: Option<u64>,
+    /// A command of rnic-ctl that each adapter starts with, such as "wire loss 3%"; may be repeated
+    #[arg(long, value_name = "COMMAND")]
+    pub fault: Vec<String>,
     /// Capture the traffic between the nodes in a file for Wireshark
     #[arg(long, value_name = "FILE")]
     pub pcap: Option<PathBuf>,
@@ -75,6 +88,26 @@ pub struct RunOptions {
     /// Show the logs of the kernels, the models and QEMU as they are written
     #[arg(long, short)]
     pub verbose: bool,
+}
+
+impl RunOptions {
+    /// The arguments that every model gets.
+    pub fn model_args(&self) -> impl Iterator<Item = OsString> + '_ {
+        let own = (self.check.then(|| "--check".to_owned()).into_iter())
+            .chain(
+                self.no_check
+                    .iter()
+                    .map(|kinds| format!("--no-check={kinds}")),
+            )
+            .chain(self.chaos.map(|seed| format!("--chaos={seed}")))
+            .chain(
+                self.fault
+                    .iter()
+                    .map(|command| format!("--fault={command}")),
+            );
+        own.map(OsString::from)
+            .chain(self.model_arg.iter().cloned())
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -26,7 +26,7 @@ use crate::{
     root::{Root, CONTROL, RUN, SHARE},
     say, ssh,
     stage::Builder,
-    status::TIMED_OUT,
+    status::{MISUSE, TIMED_OUT},
 };
 
 const BOOT_LIMIT: Duration = Duration::from_secs(300);
@@ -35,6 +35,8 @@ const STOP_LIMIT: Duration = Duration::from_secs(180);
 const GRACE: Duration = Duration::from_secs(20);
 /// While a stream is this many bytes behind, it is given no more of the command's output.
 const MAX_BACKLOG: usize = 4 << 20;
+/// The sentences that are shown of each adapter when the command fails.
+const MAX_REASONS: usize = 20;
 
 /// Runs `command` on every node, or else a shell on the first.
 pub fn run(
@@ -168,12 +170,32 @@ impl Run<'_> {
             self.check()?;
             Err(error)
         });
+        let failed = matches!(outcome, Ok(Outcome::Failed(..) | Outcome::TimedOut));
+        let checked = self.config.options.check && outcome.is_ok();
+        let ask = |only_findings| {
+            Vec::from_iter(self.guests.iter().map(|guest| guest.why(only_findings)))
+        };
+        let reasons = if failed { ask(false) } else { Vec::new() };
+        let findings = if checked { ask(true) } else { Vec::new() };
         self.guests.iter_mut().for_each(Guest::shut_down);
         let captured = self
             .capture
             .take()
             .map(|capture| capture.finish(self.config.root));
         let delivered = output::wait(|| self.forward_rest())?;
+
+        // The command's own failure matters more than a model that does not answer.
+        let reasons = reasons.into_iter().map(Result::unwrap_or_default);
+        self.show(
+            "the adapter's latest failures",
+            &Vec::from_iter(reasons),
+            MAX_REASONS,
+        );
+        let findings = findings
+            .into_iter()
+            .map(|own| own.or_else(|error| failed.then(Vec::new).ok_or(error)));
+        let findings = findings.collect::<Result<Vec<_>>>()?;
+        self.show("--check has found", &findings, usize::MAX);
 
         let timeout = self.timeout().unwrap_or_default();
         let status = match outcome {
@@ -192,14 +214,28 @@ impl Run<'_> {
                 say!("{node}: the command failed with status {status}");
                 status
             }
-            Ok(Outcome::Succeeded) if delivered => 0,
-            Ok(Outcome::Succeeded) => TIMED_OUT,
+            Ok(Outcome::Succeeded) if !delivered => TIMED_OUT,
+            Ok(Outcome::Succeeded) if findings.iter().all(Vec::is_empty) => 0,
+            Ok(Outcome::Succeeded) => MISUSE,
         };
         if !delivered {
             say!("the command's output was not read within {timeout:?}, and is incomplete");
         }
         captured.transpose()?;
         Ok(status)
+    }
+
+    /// Prints the last of each node's lines.
+    fn show(&self, title: &str, lines: &[Vec<String>], most: usize) {
+        for (guest, lines) in self
+            .guests
+            .iter()
+            .zip(lines)
+            .filter(|(_, own)| !own.is_empty())
+        {
+            let last = &lines[lines.len().saturating_sub(most)..];
+            say!("{}: {title}:\n  {}", guest.node, last.join("\n  "));
+        }
     }
 
     fn signal(&self, name: &str) -> Result<()> {

@@ -6,6 +6,8 @@ use std::{os::unix::process::ExitStatusExt, process::ExitStatus};
 
 /// The command line is wrong, as clap has it.
 pub const USAGE: u8 = 2;
+/// The command has succeeded, and `--check` has found misuse.
+pub const MISUSE: u8 = 123;
 /// `--timeout` has passed, as `timeout` has it.
 pub const TIMED_OUT: u8 = 124;
 /// The lab itself has failed, or a kernel, a model or QEMU has.
