@@ -70,6 +70,13 @@ for part; do
 		check_output "the MPI example with $part" "$verified.*node2: the adapter sent" timeout 240 ./run "$part"
 		check 'and UCX complains of nothing' lacks 'UCX +(ERROR|WARN)' echo "$OUTPUT"
 		;;
+	chaos=*)
+		for ((seed = 1; seed <= ${part#*=}; seed++)); do
+			for ((node = 0; node < NODES; node++)); do ssh -n "node$node" rnic-ctl chaos $seed; done
+			check_output "the MPI example with mpich, chaos $seed" "chaos $seed.*$verified" \
+				eval 'ssh -n node1 rnic-ctl faults && timeout 240 ./run mpich'
+		done
+		;;
 	tcp)
 		check_fails 'the example notices a job that runs over TCP' "$verified.*did not use RDMA" \
 			env UCX_TLS=tcp,self timeout 240 ./run mpich

@@ -9,7 +9,7 @@ example=$(dirname "$LAB")/examples/mpi
 
 if (($# == 0)); then
 	set -- ssh mpich
-	! in_tier all || set -- "$@" openmpi tcp ucx ucx6 libfabric
+	! in_tier all || set -- "$@" openmpi tcp ucx ucx6 libfabric chaos=1
 fi
 cp "$example"/{Makefile,exchange.c,run} "$SCRATCH"
 "$example/start" --share "$SCRATCH" --timeout 1200 -- \
