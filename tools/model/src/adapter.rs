@@ -182,7 +182,8 @@ impl Adapter {
     }
 
     fn expire_timers(&mut self, now: Instant) {
-        (self.rnic.core.schedule.now, self.rnic.core.journal.now) = (now, now);
+        self.rnic.core.schedule.set_time(now);
+        self.rnic.core.journal.now = now;
         self.rnic.personality.set_time(now);
         while let Some(timer) = self.rnic.core.schedule.next_expired() {
             self.act(|core, personality| match timer {

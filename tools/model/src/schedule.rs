@@ -47,6 +47,8 @@ pub struct Schedule {
     pub epoch: Instant,
     #[default(Instant::now())]
     pub now: Instant,
+    /// That clock, in nanoseconds.
+    pub clock: u64,
     /// The QPs that have failed by themselves, and have yet to be taken off their transports.
     pub failed: VecDeque<QpId>,
     run_list: VecDeque<QpId>,
@@ -56,6 +58,11 @@ pub struct Schedule {
 }
 
 impl Schedule {
+    pub fn set_time(&mut self, now: Instant) {
+        self.now = now;
+        self.clock = now.saturating_duration_since(self.epoch).as_nanos() as u64;
+    }
+
     #[inline]
     pub fn wake(&mut self, id: QpId) {
         if !std::mem::replace(self.listed.of(id), true) {

@@ -182,8 +182,7 @@ impl QpView<'_> {
 
     #[inline]
     fn add_cqe(&mut self, cq: u32, mut cqe: Cqe) -> Result<(), Refused> {
-        let elapsed = (self.schedule.now).saturating_duration_since(self.schedule.epoch);
-        cqe.timestamp.set(elapsed.as_nanos() as u64);
+        cqe.timestamp.set(self.schedule.clock);
         let parts = (&self.memory.dma, &mut self.queues.events, &mut *self.faults);
         self.queues.cqs.add(parts, cq, cqe)?;
         self.counters.add(Counter::COMPLETIONS, 1);

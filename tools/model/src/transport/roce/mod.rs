@@ -125,14 +125,19 @@ impl Link {
             qp.blame(Some(failure.wqe), status(failure.cause));
             qp.fail_send();
         } else if let Some(fault) = self.responder.as_ref().and_then(Responder::fault) {
-            // The memory of a read may have gone while it was being answered.
-            if let (Fault::Refused(violation), Some(route)) = (fault, self.route) {
-                if !qp.journal.labels.of(qp.qp.id()).explained {
-                    qp.explain_refusal(violation, route.envelope.destination.to_canonical());
-                }
-            }
-            qp.fail(event(fault));
+            self.fail(qp, fault);
         }
+    }
+
+    #[cold]
+    fn fail(&self, qp: &mut QpView<'_>, fault: Fault) {
+        // The memory of a read may have gone while it was being answered.
+        if let (Fault::Refused(violation), Some(route)) = (fault, self.route) {
+            if !qp.journal.labels.of(qp.qp.id()).explained {
+                qp.explain_refusal(violation, route.envelope.destination.to_canonical());
+            }
+        }
+        qp.fail(event(fault));
     }
 }
 

@@ -199,8 +199,8 @@ impl Roce {
     /// Sends a QP's responses, as far as the budget goes. It gets a turn for the rest.
     #[inline]
     fn respond(&mut self, core: &mut Core, id: QpId, budget: &mut Budget) -> Result {
+        let count = self.batch(core, id)?;
         loop {
-            let count = self.batch(core, id)?;
             let (mut qp, link) = (core.qp(id)?, self.qps.link(id)?);
             let ready = |own: &&mut Responder| own.is_pending() && qp.is_connected();
             let Some(responder) = link.responder.as_mut().filter(ready) else {
