@@ -12,7 +12,7 @@ use crate::{
         cmd::CrReject,
         codes::{EventId, Resource},
         event::{ConnectionRequest, Event},
-        limits::{MAX_CQS, MAX_ENDPOINTS, MAX_QPS, MAX_SRQS},
+        limits::{MAX_CQS, MAX_ENDPOINTS, MAX_ODP_MRS, MAX_QPS, MAX_SRQS},
         ring::{Consumer, Corrupt, Word},
         shape::{EVENTS, NOTIFICATIONS},
         Be32, Be64,
@@ -130,7 +130,7 @@ impl Events {
                 }
                 all
             },
-            sinks: Table::new(MAX_QPS + MAX_CQS + MAX_SRQS + MAX_ENDPOINTS)?,
+            sinks: Table::new(MAX_QPS + MAX_CQS + MAX_SRQS + MAX_ENDPOINTS + MAX_ODP_MRS)?,
             cqs: Table::new(MAX_CQS)?,
             unwanted <- new_spinlock_irq!(KVec::with_capacity(MAX_UNWANTED, GFP_KERNEL)?),
             kernel_uses: Atomic::new(0),

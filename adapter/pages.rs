@@ -36,7 +36,8 @@ impl<'a> PageSource<Pages<'a>> {
 }
 
 impl<I: Iterator<Item = u64>> PageSource<I> {
-    fn new(addresses: I, page_size: u64, offset: u64, length: u64) -> Result<Self> {
+    /// `length` bytes, from `offset` in the first of these pages on.
+    pub(crate) fn new(addresses: I, page_size: u64, offset: u64, length: u64) -> Result<Self> {
         let pages = offset.saturating_add(length).saturating_add(page_size - 1)
             >> page_size.trailing_zeros();
         let pages = u32::try_from(pages)

@@ -81,8 +81,7 @@ impl State {
             return false;
         }
         for _ in 0..waiting {
-            let index = self.consumer.advance();
-            let cqe: Cqe = self.consumer.ring().read(memory, index);
+            let cqe: Cqe = self.consumer.take(memory);
             let origin = origin(&cqe);
             let entry = self.sources.get(&origin).and_then(|queue| {
                 Some(Entry {
@@ -96,7 +95,6 @@ impl State {
                 None => self.corrupt = true,
             }
         }
-        self.consumer.release(memory);
         true
     }
 }
@@ -171,15 +169,13 @@ impl Completions {
             if array.is_full() {
                 break;
             }
-            let index = consumer.advance();
-            let cqe: Cqe = consumer.ring().read(memory, index);
+            let cqe: Cqe = consumer.take(memory);
             let queue = sources.get(&origin(&cqe));
             match queue.and_then(|queue| Some((&queue.qp, queue.source.complete(&cqe)?))) {
                 Some((qp, retired)) => array.push(work_completion(qp, retired)),
                 None => result = Err(Corrupt),
             }
         }
-        consumer.release(memory);
         guard.handling = !array.is_empty();
         result
     }
@@ -304,6 +300,8 @@ fn work_completion(qp: &QpHandle, (id, completion): Retired) -> Wc<'_> {
             Opcode::Read => WcOpcode::Read,
             Opcode::CompareSwap => WcOpcode::CompareSwap,
             Opcode::FetchAdd => WcOpcode::FetchAdd,
+            Opcode::Flush => WcOpcode::Flush,
+            Opcode::AtomicWrite => WcOpcode::AtomicWrite,
             Opcode::Bind => WcOpcode::Bind,
             Opcode::Invalidate => WcOpcode::Invalidate,
             Opcode::Register => WcOpcode::Register,

@@ -2,19 +2,27 @@
 
 //! Protection domains, memory regions and windows.
 
+mod device;
 mod fast;
+mod paged;
 mod user;
 
-pub(crate) use self::{fast::FastRegion, user::UserRegion};
+pub(crate) use self::{
+    device::{DeviceMemory, DevicePool},
+    fast::FastRegion,
+    paged::{PagedRegion, Pager},
+    user::{register_dmabuf, UserRegion},
+};
 
 use crate::{
     adapter::{Adapter, Handle, KernelUse, Kind, Object},
     sys::{
-        rdma::{Access, Details, MrChange, MrOps, Udata, WindowType},
+        self,
+        rdma::{Access, Details, MrChange, MrOps, Udata, Umem, WindowType},
         table::Slot,
     },
     wr::{
-        cmd::{MrQuery, MrQueryReply, MwAlloc, MwQuery, MwQueryReply, PdAlloc},
+        cmd::{MrQuery, MrQueryReply, MwAlloc, MwQuery, MwQueryReply, NsmrRegister, PdAlloc},
         codes::MemFlags,
         regs::KERNEL_CONTEXT,
         Be32,
@@ -81,6 +89,20 @@ fn flags(access: Access) -> MemFlags {
         | MemFlags::REMOTE_WRITE.when(access.has(Access::REMOTE_WRITE))
         | MemFlags::REMOTE_ATOMIC.when(access.has(Access::REMOTE_ATOMIC))
         | (MemFlags::WINDOW_BIND | MemFlags::REMOTE).when(access.has(Access::BIND))
+        | MemFlags::FLUSH_GLOBAL.when(access.has(Access::FLUSH_GLOBAL))
+        | MemFlags::FLUSH_PERSISTENT.when(access.has(Access::FLUSH_PERSISTENT))
+}
+
+/// The part of a registration that does not depend on the memory.
+fn request(pd: &Pd, iova: u64, access: Access) -> NsmrRegister {
+    NsmrRegister {
+        va: iova.into(),
+        flags: flags(access),
+        // So that neither a stale key nor a guessed one is likely to fit.
+        stag_key: sys::random_byte(),
+        pd_id: pd.id(),
+        ..Default::default()
+    }
 }
 
 pub(crate) fn query_region(adapter: &Adapter, stag_index: Be32) -> Result<MrQueryReply> {
@@ -105,14 +127,26 @@ pub(crate) enum Mr {
     Dma,
     Fast(FastRegion),
     User(UserRegion),
+    Paged(PagedRegion),
+    Dmabuf(Object<Arc<Umem>>),
+    Device(Object<Arc<DeviceMemory>>),
 }
 
 impl Mr {
     fn object(&self) -> Option<&Handle> {
         match self {
-            Self::Dma => None,
+            Self::Dma | Self::Paged(_) => None,
             Self::Fast(region) => Some(region.object()),
             Self::User(region) => Some(region.object()),
+            Self::Dmabuf(object) => Some(object),
+            Self::Device(object) => Some(object),
+        }
+    }
+
+    fn stag(&self) -> Option<(&Arc<Adapter>, Be32)> {
+        match self {
+            Self::Paged(region) => Some((&region.adapter, region.stag)),
+            _ => self.object().map(|own| (own.adapter(), own.handle())),
         }
     }
 }
@@ -121,7 +155,7 @@ impl MrOps for Mr {
     type Pd = Pd;
 
     fn key(&self) -> u32 {
-        self.object().map_or(0, |object| object.handle().get())
+        self.stag().map_or(0, |(_, stag)| stag.get())
     }
 
     fn set_page(&self, index: u32, address: u64) -> Result {
@@ -134,13 +168,14 @@ impl MrOps for Mr {
     fn reregister(&self, change: MrChange<'_, Pd>, user: &Udata<'_>) -> Result {
         match self {
             Self::User(region) => region.change(change, user),
+            Self::Paged(_) | Self::Dmabuf(_) => Err(EOPNOTSUPP),
             _ => Err(EINVAL),
         }
     }
 
     fn describe(&self, details: &mut Details) -> Result {
-        let object = self.object().ok_or(ENODATA)?;
-        let reply = query_region(object.adapter(), object.handle())?;
+        let (adapter, stag) = self.stag().ok_or(ENODATA)?;
+        let reply = query_region(adapter, stag)?;
         let flags = MemFlags::from_wide(reply.flags).ok_or(EIO)?;
         details.text(c"flags", fmt!("{:?}", flags))?;
         details.number(c"valid", flags.contains(MemFlags::STAG_VALID))?;
@@ -149,6 +184,9 @@ impl MrOps for Mr {
     }
 
     fn deregister(&self) -> Result {
-        self.object().map_or(Ok(()), Handle::try_destroy)
+        match self {
+            Self::Paged(region) => region.deregister(),
+            _ => self.object().map_or(Ok(()), Handle::try_destroy),
+        }
     }
 }

@@ -1,16 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Regions of a process's memory.
+//! Regions of pinned memory: a process's own, or a dma-buf.
 
-use super::{flags, Pd};
+use super::{flags, request, Pd};
 use crate::{
     adapter::{Handle, Object, PageSource},
-    sys::{
-        self,
-        rdma::{Access, MrChange, Udata, Umem, UserRange},
-    },
+    sys::rdma::{Access, MrChange, Udata, Umem, UserRange},
     wr::{
-        cmd::{NsmrRegister, NsmrReregister},
+        cmd::NsmrReregister,
         codes::MemFlags,
         limits::{MAX_REGION_BYTES, PAGE_SIZES},
         Be32,
@@ -35,6 +32,21 @@ fn pin(user: &Udata<'_>, range: UserRange, access: Access) -> Result<Arc<Umem>> 
     Ok(Arc::new(umem, GFP_KERNEL)?)
 }
 
+pub(crate) fn register_dmabuf(
+    pd: &Pd,
+    fd: i32,
+    range: UserRange,
+    access: Access,
+    user: &Udata<'_>,
+) -> Result<Object<Arc<Umem>>> {
+    if range.length > MAX_REGION_BYTES || access.has(Access::ON_DEMAND.union(Access::ZERO_BASED)) {
+        return Err(EINVAL);
+    }
+    let umem = Umem::pin_dmabuf(user, fd, range, access, PAGE_SIZES.into())?;
+    let umem = Arc::new(umem, GFP_KERNEL)?;
+    PageSource::of(&umem)?.register(pd.adapter(), request(pd, range.iova, access), umem.clone())
+}
+
 struct State {
     umem: Arc<Umem>,
     access: Access,
@@ -48,14 +60,7 @@ pub(crate) struct UserRegion {
 impl UserRegion {
     pub(crate) fn new(pd: &Pd, range: UserRange, access: Access, user: &Udata<'_>) -> Result<Self> {
         let umem = pin(user, range, access)?;
-        let request = NsmrRegister {
-            va: range.iova.into(),
-            flags: flags(access),
-            // So that neither a stale key nor a guessed one is likely to fit.
-            stag_key: sys::random_byte(),
-            pd_id: pd.id(),
-            ..Default::default()
-        };
+        let request = request(pd, range.iova, access);
         let state = State {
             umem: umem.clone(),
             access,
@@ -73,6 +78,9 @@ impl UserRegion {
     pub(super) fn change(&self, change: MrChange<'_, Pd>, user: &Udata<'_>) -> Result {
         let mut state = self.object.memory().lock();
         let access = change.access.unwrap_or(state.access);
+        if access.has(Access::ON_DEMAND) {
+            return Err(EOPNOTSUPP);
+        }
         if access.has(Access::ZERO_BASED) != state.access.has(Access::ZERO_BASED) {
             return Err(EINVAL);
         }

@@ -87,14 +87,14 @@ struct Queues {
 }
 
 impl Queues {
-    /// Returns `None` for a process's QP.
+    /// Returns `None` for a process's QP, and for an XRC target.
     fn new(
         request: &NewQp<'_, Cq, Srq>,
         shape: QpShape,
         memory: &QueueMemory,
         key: Key,
     ) -> Result<Option<(Self, [Attachment; 2])>> {
-        let Some(memory) = memory.kernel() else {
+        let Some((memory, [send_cq, receive_cq])) = memory.kernel().zip(request.cqs) else {
             return Ok(None);
         };
         let send = Queue::new(shape.send, memory)?;
@@ -106,12 +106,10 @@ impl Queues {
             }
         };
         let attachments = [
-            request
-                .send_cq
+            send_cq
                 .completions()?
                 .attach((key, false), &request.handle, send.clone())?,
-            request
-                .receive_cq
+            receive_cq
                 .completions()?
                 .attach((key, true), &request.handle, receives)?,
         ];
@@ -163,6 +161,8 @@ impl From<Service> for QpType {
             Service::Unreliable => Self::UC,
             Service::Datagram => Self::UD,
             Service::General => Self::GSI,
+            Service::XrcInitiator => Self::XRC_INITIATOR,
+            Service::XrcTarget => Self::XRC_TARGET,
         }
     }
 }
@@ -170,15 +170,22 @@ impl From<Service> for QpType {
 impl<P: Protocol> Qp<P> {
     pub(crate) fn new(pd: &Pd, request: NewQp<'_, Cq, Srq>) -> Result<Arc<Self>> {
         let adapter = pd.adapter();
-        let (wanted, has_srq) = (*request.capacities, request.srq.is_some());
+        let (wanted, has_srq) = match request.service {
+            Service::XrcTarget => (Default::default(), false),
+            // A kernel consumer's work request has no place for the number of an SRQ.
+            Service::XrcInitiator if request.user.is_none() => return Err(EOPNOTSUPP),
+            _ => (*request.capacities, request.srq.is_some()),
+        };
+        let sends = request.service != Service::XrcTarget;
+        let receives = sends && !has_srq && request.service != Service::XrcInitiator;
         let send = QueueShape::send(
             wanted.max_send_wr,
             wanted.max_send_sge,
             wanted.max_inline_data,
         )?;
-        let receive = match has_srq {
-            true => QueueShape::receive(0, 0)?,
-            false => QueueShape::receive(wanted.max_recv_wr, wanted.max_recv_sge)?,
+        let receive = match receives {
+            true => QueueShape::receive(wanted.max_recv_wr, wanted.max_recv_sge)?,
+            false => QueueShape::receive(0, 0)?,
         };
         let shape = QpShape::new(send, receive);
 
@@ -198,11 +205,14 @@ impl<P: Protocol> Qp<P> {
         };
         let (queues, attachments) = Queues::new(&request, shape, &memory, slot.key())?.unzip();
 
+        let [sq_cq_handle, rq_cq_handle] = request
+            .cqs
+            .map_or([Be32::ZERO; 2], |cqs| cqs.map(Cq::handle));
         let reply = adapter.send(&QpCreate {
             user_context: slot.key().into(),
             rnic_handle: adapter.rnic(),
-            sq_cq_handle: request.send_cq.handle(),
-            rq_cq_handle: request.receive_cq.handle(),
+            sq_cq_handle,
+            rq_cq_handle,
             sq_depth: send.ring.depth().into(),
             rq_depth: receive.ring.depth().into(),
             srq_handle: request.srq.map_or(Be32::ZERO, Srq::handle),
@@ -218,8 +228,7 @@ impl<P: Protocol> Qp<P> {
             context_handle: pd.context,
             max_inline: send.max_inline.into(),
             qp_type: request.service.into(),
-            process: (request.user.as_ref())
-                .map_or(Default::default(), |_| report::current_process()),
+            process: (queues.as_ref()).map_or_else(report::current_process, |_| Default::default()),
             ..Default::default()
         })?;
         let memory = Memory {
@@ -244,11 +253,11 @@ impl<P: Protocol> Qp<P> {
         }
 
         *request.capacities = ib_qp_cap {
-            max_send_wr: send.ring.depth(),
-            max_send_sge: send.max_sges,
-            max_inline_data: send.max_inline,
-            max_recv_wr: if has_srq { 0 } else { receive.ring.depth() },
-            max_recv_sge: if has_srq { 0 } else { receive.max_sges },
+            max_send_wr: u32::from(sends) * send.ring.depth(),
+            max_send_sge: u32::from(sends) * send.max_sges,
+            max_inline_data: u32::from(sends) * send.max_inline,
+            max_recv_wr: u32::from(receives) * receive.ring.depth(),
+            max_recv_sge: u32::from(receives) * receive.max_sges,
             ..wanted
         };
         let init = pin_init!(Self {

@@ -12,6 +12,7 @@ use crate::{
         codes::{HeaderFlags, QpState, QpType, WrType},
         completion::{Completion, Shadow},
         hint::Hint,
+        ledger::{Exclusive, Ledger as _},
         queue::{List, WorkQueue},
         ring::{Ring, Word},
         shape::QueueShape,
@@ -134,7 +135,7 @@ impl Ids {
 }
 
 struct Requests {
-    queue: WorkQueue<KVVec<Shadow>>,
+    queue: WorkQueue<Exclusive<KVVec<Shadow>>>,
     ids: Ids,
 }
 
@@ -151,7 +152,7 @@ impl Queue {
     pub(super) fn new(shape: QueueShape, memory: &Arc<DmaMemory>) -> Result<Arc<Self>> {
         let shadows = KVVec::from_elem(Shadow::default(), shape.ring.depth() as usize, GFP_KERNEL)?;
         let requests = Requests {
-            queue: WorkQueue::new(shape, shadows),
+            queue: WorkQueue::new(shape, Exclusive::new(shadows)),
             ids: Ids::new(shape)?,
         };
         let init = pin_init!(Self {
@@ -234,19 +235,19 @@ impl Queue {
 impl Source for Queue {
     fn complete(&self, cqe: &Cqe) -> Option<Retired> {
         let Requests { queue, ids } = &mut *self.requests.lock();
-        ids.retire(queue.complete(cqe)?)
+        ids.retire(queue.ledger.complete(cqe)?)
     }
 
     fn flush(&self) -> Option<Retired> {
         let Requests { queue, ids } = &mut *self.requests.lock();
-        ids.retire(queue.flush()?)
+        ids.retire(queue.ledger.flush()?)
     }
 
     fn has_outstanding(&self) -> bool {
-        self.requests.lock().queue.outstanding() > 0
+        self.requests.lock().queue.ledger.outstanding() > 0
     }
 
     fn discard(&self) {
-        self.requests.lock().queue.discard();
+        self.requests.lock().queue.ledger.discard();
     }
 }

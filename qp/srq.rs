@@ -5,7 +5,7 @@
 use super::post::{announce, pieces, Ids};
 use crate::{
     adapter::{DmaMemory, Kind, Object, QueueMemory, Sink},
-    cq::{Retired, Source},
+    cq::{Cq, Retired, Source},
     mm::Pd,
     sys::{
         rdma::{
@@ -21,7 +21,7 @@ use crate::{
         hint::Hint,
         queue::{SharedQueue, Tag},
         shape::QueueShape,
-        uabi::SrqResponse,
+        uabi::{CreateQp, SrqResponse},
         work::Cqe,
         Be32,
     },
@@ -89,13 +89,24 @@ pub(crate) struct Srq {
 }
 
 impl Srq {
-    pub(crate) fn new(pd: &Pd, request: NewSrq<'_>) -> Result<Self> {
+    pub(crate) fn new(pd: &Pd, request: NewSrq<'_, Pd, Cq>) -> Result<Self> {
         let (adapter, attributes) = (pd.adapter(), request.attributes);
         let shape = QueueShape::receive(attributes.max_wr, attributes.max_sge)?;
         let slot = adapter.sink_slot()?;
         slot.fill(Arc::new(request.handle, GFP_KERNEL)?);
 
-        let memory = QueueMemory::new(adapter, shape.ring.end(), request.user.as_ref())?;
+        let (bytes, user) = (shape.ring.end(), request.user.as_ref());
+        let (memory, completion_context) = match (request.xrc, user) {
+            (None, _) => (QueueMemory::new(adapter, bytes, user)?, 0),
+            (Some(_), None) => return Err(EOPNOTSUPP),
+            (Some(_), Some(user)) => {
+                let asked: CreateQp = user.request()?;
+                let memory = QueueMemory::pin(adapter, bytes, user, asked.ring)?;
+                (memory, asked.completion_context)
+            }
+        };
+        let xrc = request.xrc.map(|(domain, cq)| (domain.id(), cq.handle()));
+        let (xrc_domain, cq_handle) = xrc.unwrap_or_default();
         let pool = memory
             .kernel()
             .map(|memory| Pool::new(shape, memory))
@@ -109,6 +120,9 @@ impl Srq {
             pd_id: pd.id(),
             ring_stag: memory.stag(),
             context_handle: pd.context,
+            cq_handle,
+            xrc_domain,
+            completion_context: completion_context.into(),
             ..Default::default()
         };
         let ring = KBox::pin_init(new_mutex!((shape, memory)), GFP_KERNEL)?;
@@ -138,6 +152,10 @@ impl Srq {
 }
 
 impl SrqOps for Srq {
+    fn number(&self) -> u32 {
+        self.handle().get() & 0xff_ffff
+    }
+
     fn post(&self, chain: &mut Receives<'_>) -> Result {
         let Pool { memory, receives } = &**self.pool()?;
         let mut receives = receives.lock();

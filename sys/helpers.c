@@ -3,9 +3,13 @@
 /* What Rust cannot reach by itself: inline functions and macros. Also the input to bindgen. */
 
 #include <linux/fdtable.h>
+#include <linux/hmm.h>
 #include <linux/if_arp.h>
 #include <linux/if_vlan.h>
 #include <linux/inetdevice.h>
+#include <linux/memremap.h>
+#include <linux/mmu_notifier.h>
+#include <linux/sched/signal.h>
 #include <linux/suspend.h>
 #include <net/addrconf.h>
 #include <net/netlink.h>
@@ -13,6 +17,7 @@
 #include <rdma/ib_cache.h>
 #include <rdma/ib_pma.h>
 #include <rdma/ib_umem.h>
+#include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/iter.h>
 #include <rdma/iw_cm.h>
@@ -22,6 +27,11 @@
 void rnic_init_delayed_work(struct delayed_work *work, work_func_t func)
 {
 	INIT_DELAYED_WORK(work, func);
+}
+
+struct workqueue_struct *rnic_alloc_unbound_workqueue(const char *name)
+{
+	return alloc_workqueue("%s", WQ_UNBOUND, 0, name);
 }
 
 const struct cpumask *rnic_cpumask_spread(unsigned int n)
@@ -205,4 +215,97 @@ dma_addr_t rnic_umem_iter_address(struct ib_block_iter *iter)
 void rnic_current_process_name(char (*name)[TASK_COMM_LEN])
 {
 	get_task_comm(*name, current->group_leader);
+}
+
+bool rnic_current_is_killed(void)
+{
+	return fatal_signal_pending(current);
+}
+
+int rnic_new_dm_handle(struct uverbs_attr_bundle *bundle)
+{
+	return uverbs_attr_get_uobject(bundle, UVERBS_ATTR_ALLOC_DM_HANDLE)->id;
+}
+
+int rnic_dma_map(struct device *dev, phys_addr_t start, size_t size, bool writable,
+		 dma_addr_t *address)
+{
+	*address = dma_map_phys(dev, start, size, writable ? DMA_BIDIRECTIONAL : DMA_TO_DEVICE,
+				DMA_ATTR_REQUIRE_COHERENT);
+	return dma_mapping_error(dev, *address);
+}
+
+void rnic_dma_unmap(struct device *dev, dma_addr_t address, size_t size, bool writable)
+{
+	dma_unmap_phys(dev, address, size, writable ? DMA_BIDIRECTIONAL : DMA_TO_DEVICE,
+		       DMA_ATTR_REQUIRE_COHERENT);
+}
+
+void *rnic_alloc_zeroed_pages(size_t size)
+{
+	return alloc_pages_exact(size, GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_NOWARN);
+}
+
+phys_addr_t rnic_virt_to_phys(void *address)
+{
+	return virt_to_phys(address);
+}
+
+pgprot_t rnic_vma_protection(const struct vm_area_struct *vma)
+{
+	return vma->vm_page_prot;
+}
+
+/* Without this option the calls do not exist. No notifier can be inserted, so none is reached. */
+#ifdef CONFIG_INFINIBAND_ON_DEMAND_PAGING
+#define if_paging(call) (call)
+#else
+#define if_paging(call) (-EOPNOTSUPP)
+#endif
+
+int rnic_interval_insert(struct mmu_interval_notifier *notifier, unsigned long start,
+			 unsigned long length, const struct mmu_interval_notifier_ops *ops)
+{
+	return if_paging(mmu_interval_notifier_insert(notifier, current->mm, start, length, ops));
+}
+
+void rnic_interval_remove(struct mmu_interval_notifier *notifier)
+{
+	(void)if_paging(mmu_interval_notifier_remove(notifier));
+}
+
+void rnic_interval_set_seq(struct mmu_interval_notifier *notifier, unsigned long seq)
+{
+	(void)if_paging(mmu_interval_set_seq(notifier, seq));
+}
+
+bool rnic_interval_read_retry(struct mmu_interval_notifier *notifier, unsigned long seq)
+{
+	return if_paging(mmu_interval_read_retry(notifier, seq));
+}
+
+bool rnic_range_blockable(const struct mmu_notifier_range *range)
+{
+	return if_paging(mmu_notifier_range_blockable(range));
+}
+
+int rnic_hmm_range_fault(struct hmm_range *range)
+{
+	return if_paging(hmm_range_fault_unlocked_timeout(range,
+				msecs_to_jiffies(HMM_RANGE_DEFAULT_TIMEOUT)));
+}
+
+struct page *rnic_hmm_pfn_to_page(unsigned long pfn)
+{
+	return hmm_pfn_to_page(pfn);
+}
+
+phys_addr_t rnic_page_to_phys(struct page *page)
+{
+	return page_to_phys(page);
+}
+
+bool rnic_is_pci_p2pdma_page(const struct page *page)
+{
+	return is_pci_p2pdma_page(page);
 }

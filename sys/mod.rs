@@ -6,6 +6,8 @@
 
 pub(crate) mod call;
 pub(crate) mod debugfs;
+pub(crate) mod dma;
+pub(crate) mod mirror;
 pub(crate) mod netdev;
 pub(crate) mod notifier;
 pub(crate) mod pci;

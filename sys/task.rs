@@ -11,3 +11,9 @@ pub(crate) fn process_name() -> [u8; 16] {
     unsafe { c::rnic_current_process_name(&raw mut name) };
     name
 }
+
+/// Whether the current task has a fatal signal.
+pub(crate) fn is_killed() -> bool {
+    // SAFETY: It has no requirements.
+    unsafe { c::rnic_current_is_killed() }
+}

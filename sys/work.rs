@@ -3,6 +3,7 @@
 //! Work that is cancelled on drop.
 
 use super::c;
+use core::ptr::NonNull;
 use kernel::{
     prelude::*,
     sync::{
@@ -19,6 +20,36 @@ pub(crate) trait Task: Send + 'static {
     fn run(&mut self) -> Option<Msecs>;
 }
 
+/// A workqueue for tasks that may block for as long as a process likes, so that they hold up no other.
+///
+/// # Invariants
+///
+/// This owns the workqueue.
+pub(crate) struct Queue(NonNull<c::workqueue_struct>);
+
+// SAFETY: A workqueue has its own locks and belongs to no thread.
+unsafe impl Send for Queue {}
+// SAFETY: As above.
+unsafe impl Sync for Queue {}
+
+impl Queue {
+    pub(crate) fn new(name: &CStr) -> Result<Arc<Self>> {
+        // SAFETY: The name is a string, which is copied.
+        let raw = unsafe { c::rnic_alloc_unbound_workqueue(name.as_char_ptr()) };
+        Ok(Arc::new(
+            Self(NonNull::new(raw).ok_or(ENOMEM)?),
+            GFP_KERNEL,
+        )?)
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        // SAFETY: This owns the workqueue, and every item that used it has gone.
+        unsafe { c::destroy_workqueue(self.0.as_ptr()) };
+    }
+}
+
 /// # Invariants
 ///
 /// `task` is null or belongs to the one [`Worker`] of this item. `work` is disabled while it is null.
@@ -28,6 +59,7 @@ struct Item {
     #[pin]
     work: Opaque<c::delayed_work>,
     task: Atomic<*mut KBox<dyn Task>>,
+    queue: Option<Arc<Queue>>,
 }
 
 // SAFETY: The workqueue functions may be called from any thread, and the task is `Send`.
@@ -51,18 +83,20 @@ impl Item {
     /// Leaves alone a run that is pending already.
     fn queue(&self, delay: Msecs) {
         let (work, delay) = (self.work.get(), msecs_to_jiffies(delay));
-        let queue = workqueue();
         // SAFETY: The work is initialised, and while it is enabled its `Worker` keeps it alive.
-        unsafe { c::queue_delayed_work_on(ANY_CPU, queue, work, delay) };
+        unsafe { c::queue_delayed_work_on(ANY_CPU, self.workqueue(), work, delay) };
+    }
+
+    fn workqueue(&self) -> *mut c::workqueue_struct {
+        match &self.queue {
+            Some(queue) => queue.0.as_ptr(),
+            // SAFETY: It is set once, at boot.
+            None => unsafe { c::system_long_wq },
+        }
     }
 }
 
 const ANY_CPU: c_int = c::wq_misc_consts_WORK_CPU_UNBOUND as c_int;
-
-fn workqueue() -> *mut c::workqueue_struct {
-    // SAFETY: It is set once, at boot.
-    unsafe { c::system_long_wq }
-}
 
 /// Makes a [`Worker`] run. It does nothing before that worker exists or after it is gone.
 #[derive(Clone)]
@@ -70,6 +104,11 @@ pub(crate) struct Trigger(Arc<Item>);
 
 impl Trigger {
     pub(crate) fn new() -> Result<Self> {
+        Self::on(None)
+    }
+
+    /// With a queue, dropping the last clone may sleep.
+    pub(crate) fn on(queue: Option<Arc<Queue>>) -> Result<Self> {
         let init = pin_init!(Item {
             work <- Opaque::ffi_init(|slot| {
                 // SAFETY: `slot` is valid for writing.
@@ -78,13 +117,14 @@ impl Trigger {
                 unsafe { c::disable_delayed_work(slot) };
             }),
             task: Atomic::new(core::ptr::null_mut()),
+            queue,
         });
         Ok(Self(Arc::pin_init(init, GFP_KERNEL)?))
     }
 
     /// For any context.
     pub(crate) fn fire(&self) {
-        let queue = workqueue();
+        let queue = self.0.workqueue();
         // SAFETY: The work is initialised, and while it is enabled its `Worker` keeps it alive.
         unsafe { c::mod_delayed_work_on(ANY_CPU, queue, self.0.work.get(), 0) };
     }

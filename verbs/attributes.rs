@@ -5,7 +5,12 @@
 use crate::{
     adapter::Adapter,
     sys::rdma::abi::*,
-    wr::{cmd::RnicQueryReply, limits::*, regs, Be32},
+    wr::{
+        cmd::RnicQueryReply,
+        limits::*,
+        regs::{self, Features},
+        Be32,
+    },
 };
 
 /// The modified EUI-64 of the MAC address.
@@ -42,6 +47,7 @@ pub(super) fn of(adapter: &RnicQueryReply, guid: [u8; 8]) -> ib_device_attr {
         max_mr_size: MAX_REGION_BYTES,
         page_size_cap: PAGE_SIZES.into(),
         max_fast_reg_page_list_len: MAX_FASTREG_PAGES,
+        max_dm_size: MAX_DEVICE_MEMORY as u64,
 
         max_cq: limit(adapter.max_cqs, MAX_CQS),
         max_cqe: limit(adapter.max_cq_depth, MAX_CQ_DEPTH),
@@ -66,4 +72,34 @@ pub(super) fn of(adapter: &RnicQueryReply, guid: [u8; 8]) -> ib_device_attr {
     attributes.cq_caps.max_cq_moderation_count = u16::MAX;
     attributes.cq_caps.max_cq_moderation_period = u16::MAX;
     attributes
+}
+
+/// Adds what depends on the adapter's optional parts.
+pub(super) fn add_features(attributes: &mut ib_device_attr, features: Features, pages: bool) {
+    let (flush, xrc) = (
+        features.contains(Features::FLUSH),
+        features.contains(Features::XRC),
+    );
+    if flush {
+        attributes.device_cap_flags |=
+            (IB_DEVICE_FLUSH_GLOBAL | IB_DEVICE_FLUSH_PERSISTENT | IB_DEVICE_ATOMIC_WRITE) as u64;
+    }
+    if xrc {
+        attributes.device_cap_flags |= IB_DEVICE_XRC as u64;
+    }
+    if pages {
+        attributes.kernel_cap_flags |= u64::from(IBK_ON_DEMAND_PAGING);
+        attributes.odp_caps.general_caps = (IB_ODP_SUPPORT | IB_ODP_SUPPORT_IMPLICIT).into();
+        let reliable = IB_ODP_SUPPORT_SEND
+            | IB_ODP_SUPPORT_WRITE
+            | IB_ODP_SUPPORT_READ
+            | IB_ODP_SUPPORT_ATOMIC
+            | IB_ODP_SUPPORT_SRQ_RECV;
+        let placement = IB_ODP_SUPPORT_FLUSH | IB_ODP_SUPPORT_ATOMIC_WRITE;
+        let caps = &mut attributes.odp_caps.per_transport_caps;
+        caps.rc_odp_caps = reliable | IB_ODP_SUPPORT_RECV | (u32::from(flush) * placement);
+        caps.xrc_odp_caps = u32::from(xrc) * reliable;
+        // A datagram that meets a missing page is lost, as nothing has it sent again.
+        caps.ud_odp_caps = IB_ODP_SUPPORT_SEND;
+    }
 }

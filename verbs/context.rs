@@ -8,7 +8,7 @@ use crate::{
     wr::{
         cmd::ContextCreate,
         limits::PAGE_SIZE,
-        regs::{DOORBELL_BAR, KERNEL_CONTEXT},
+        regs::{Features, DOORBELL_BAR, KERNEL_CONTEXT},
         shape::HINTS,
         uabi::ContextResponse,
         Be32,
@@ -18,6 +18,9 @@ use kernel::{prelude::*, sync::Arc};
 
 // With larger pages, a process could map its neighbours' doorbells.
 static_assert!(kernel::page::PAGE_SIZE == PAGE_SIZE);
+
+/// What a provider has to know of, as no call of the driver's would refuse it.
+const PROVIDER_FEATURES: Features = Features::FLUSH.union(Features::CLOCK);
 
 pub(super) struct Context {
     /// With the hint ring.
@@ -42,7 +45,11 @@ impl Context {
         }
         let offset = u64::from(page) * PAGE_SIZE as u64;
         let doorbell_offset = request.expose(adapter.function().device(), DOORBELL_BAR, offset)?;
-        request.user.respond(&ContextResponse { doorbell_offset })?;
+        request.user.respond(&ContextResponse {
+            doorbell_offset,
+            features: (adapter.features() & PROVIDER_FEATURES).get(),
+            reserved: 0,
+        })?;
         Ok(this)
     }
 

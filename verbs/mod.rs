@@ -16,15 +16,17 @@ use self::{context::Context, personality::Personality};
 use crate::{
     adapter::{Adapter, Object},
     cq::Cq,
-    mm::{FastRegion, Mr, Pd, UserRegion},
+    mm::{self, DeviceMemory, DevicePool, FastRegion, Mr, PagedRegion, Pager, Pd, UserRegion},
     qp::{Qp, Srq},
     sys::{
+        mirror::Fetch,
         netdev::NetDevice,
         rdma::{self, abi, Access, NewContext, NewCq, NewQp, NewSrq, Udata, UserRange, WindowType},
         table::Table,
     },
     wr::{cmd::Counter, limits::MAX_MESSAGE, regs::KERNEL_CONTEXT, uabi},
 };
+use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
 
 /// The counters of either personality.
@@ -44,6 +46,8 @@ struct Device<P> {
     attributes: abi::ib_device_attr,
     port: Pin<KBox<P>>,
     pd_numbers: Arc<Table<()>>,
+    pager: Option<Arc<Pager>>,
+    device_memory: DevicePool,
 }
 
 impl<P: Personality> Device<P> {
@@ -52,12 +56,20 @@ impl<P: Personality> Device<P> {
         port.synchronize()?;
         let mut attributes = attributes::of(&adapter.query()?, attributes::guid(adapter));
         P::advertise(&mut attributes);
+        let pager = Pager::new(adapter)?;
+        attributes::add_features(&mut attributes, adapter.features(), pager.is_some());
         Ok(Self {
             adapter: adapter.clone(),
             attributes,
             port,
             pd_numbers: Table::new(attributes.max_pd)?,
+            pager,
+            device_memory: DevicePool::new()?,
         })
+    }
+
+    fn pager(&self) -> Result<&Arc<Pager>> {
+        self.pager.as_ref().ok_or(EOPNOTSUPP)
     }
 
     fn all_counters() -> impl Iterator<Item = &'static (Counter, &'static CStr)> {
@@ -73,6 +85,7 @@ impl<P: Personality> rdma::Driver for Device<P> {
     type Srq = Srq;
     type Mr = Mr;
     type Mw = Object;
+    type Dm = DeviceMemory;
     type Transport = P::Transport;
 
     const NAME: &'static CStr = c"rnic%d";
@@ -80,6 +93,11 @@ impl<P: Personality> rdma::Driver for Device<P> {
 
     fn attributes(&self) -> abi::ib_device_attr {
         self.attributes
+    }
+
+    fn export_device(&self, user: &Udata<'_>) -> Result {
+        let clock = self.adapter.query()?.clock.get();
+        user.respond(&uabi::DeviceResponse { clock })
     }
 
     fn query_port(&self, attributes: &mut abi::ib_port_attr) {
@@ -131,8 +149,12 @@ impl<P: Personality> rdma::Driver for Device<P> {
         Qp::new(pd, request)
     }
 
-    fn create_srq(&self, pd: &Pd, request: NewSrq<'_>) -> Result<Srq> {
+    fn create_srq(&self, pd: &Pd, request: NewSrq<'_, Pd, Cq>) -> Result<Srq> {
         Srq::new(pd, request)
+    }
+
+    fn create_dm(&self, length: u64) -> Result<Arc<DeviceMemory>> {
+        self.device_memory.allocate(&self.adapter, length)
     }
 
     fn register_mr(
@@ -142,7 +164,35 @@ impl<P: Personality> rdma::Driver for Device<P> {
         access: Access,
         user: &Udata<'_>,
     ) -> Result<Mr> {
-        UserRegion::new(pd, range, access, user).map(Mr::User)
+        match access.has(Access::ON_DEMAND) {
+            true => PagedRegion::new(self.pager()?, pd, range, access).map(Mr::Paged),
+            false => UserRegion::new(pd, range, access, user).map(Mr::User),
+        }
+    }
+
+    fn register_dmabuf(
+        &self,
+        pd: &Pd,
+        fd: i32,
+        range: UserRange,
+        access: Access,
+        user: &Udata<'_>,
+    ) -> Result<Mr> {
+        mm::register_dmabuf(pd, fd, range, access, user).map(Mr::Dmabuf)
+    }
+
+    fn register_dm(
+        &self,
+        pd: &Pd,
+        memory: &Arc<DeviceMemory>,
+        range: Range<u64>,
+        access: Access,
+    ) -> Result<Mr> {
+        memory.register(pd, range, access).map(Mr::Device)
+    }
+
+    fn prefetch(&self, pd: &Pd, range: &abi::ib_sge, how: Fetch) -> Result {
+        self.pager()?.prefetch(pd, range, how)
     }
 
     fn allocate_mr(&self, pd: &Pd, pages: u32) -> Result<Mr> {

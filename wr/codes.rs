@@ -67,6 +67,10 @@ codes! {
         MCAST_ATTACH = 61,
         MCAST_DETACH = 62,
         QP_REPORT = 63,
+        ODP_REGISTER = 64,
+        PAGES_MAP = 65,
+        PAGES_UNMAP = 66,
+        PAGE_FAULT_RESUME = 67,
     }
 
     /// What a work request does. 13 is the end marker of the original set.
@@ -87,6 +91,8 @@ codes! {
         RDMA_WRITE_IMM = 15,
         FETCH_ADD = 16,
         COMPARE_SWAP = 17,
+        FLUSH = 18,
+        ATOMIC_WRITE = 19,
     }
 
     /// What an event reports.
@@ -150,6 +156,8 @@ codes! {
         QP_REQUEST_ERROR = 0xb2,
         /// A RoCE peer's request named memory that it may not use.
         QP_ACCESS_ERROR = 0xb3,
+        /// An on-demand region lacks pages.
+        PAGE_FAULT = 0xb4,
     }
 
     /// The state of a QP. Every iWARP connection, however it closes, leaves its QP in ERROR.
@@ -179,6 +187,10 @@ codes! {
         UD = 2,
         /// The UD QP whose number is 1. It must have ZERO_STAG.
         GSI = 3,
+        /// It only sends, and each request names an SRQ of its peer's domain.
+        XRC_INITIATOR = 4,
+        /// It only receives. Its PD is its XRC domain, and it has no CQ.
+        XRC_TARGET = 5,
     }
 
     /// The kind of object that an event is about. Zero is the adapter itself.
@@ -187,6 +199,7 @@ codes! {
         EP = 2,
         CQ = 3,
         SRQ = 4,
+        MR = 5,
     }
 
     /// When a CQ is to notify.
@@ -285,6 +298,9 @@ flags! {
         RDMA_READ_RESPONSE = 0x20,
         /// The peer may run atomics.
         ATOMIC = 0x40,
+        /// The peer may flush, with this placement type.
+        FLUSH_GLOBAL = 0x80,
+        FLUSH_PERSISTENT = 0x100,
     }
 
     /// Rights and properties of a region or window.
@@ -310,6 +326,9 @@ flags! {
         RING = 0x800,
         /// A type 2 window: tied to the QP that binds it, and invalidated before it is bound again.
         WINDOW_TYPE_2 = 0x1000,
+        /// A peer may flush it, with this placement type.
+        FLUSH_GLOBAL = 0x2000,
+        FLUSH_PERSISTENT = 0x4000,
     }
 
     /// Why a flash write failed. No flag means success.
@@ -346,13 +365,20 @@ impl QpType {
         matches!(self, Self::UD | Self::GSI)
     }
 
+    /// Whether its messages are acknowledged.
+    #[inline]
+    pub const fn is_reliable(self) -> bool {
+        matches!(self, Self::RC | Self::XRC_INITIATOR | Self::XRC_TARGET)
+    }
+
     /// Whether its send queue takes this type of work request.
     #[inline]
     pub const fn allows(self, kind: WrType) -> bool {
         let sends = matches!(kind, WrType::SEND | WrType::SEND_SE | WrType::SEND_IMM);
         match self {
-            Self::RC => true,
-            Self::UC => sends || !(kind.is_send() || kind.is_read() || kind.is_atomic()),
+            Self::RC | Self::XRC_INITIATOR => true,
+            Self::XRC_TARGET => false,
+            Self::UC => sends || !(kind.is_send() || kind.has_response()),
             _ => sends,
         }
     }

@@ -53,6 +53,17 @@ layouts! {
         pub extension: Connection,
     }
 
+    /// PAGE_FAULT. A region raises the next only after PAGE_FAULT_RESUME.
+    pub struct PageFault {
+        pub event: Event,
+        /// Non-zero if the pages are to be written.
+        pub write: Be32,
+        /// A QP waits for this page. It is going to need the others, but can go on without them.
+        pub first_page: Be64,
+        pub pages: Be32,
+        pub reserved: Be32,
+    }
+
     /// The two ends of a connection and their read depths.
     pub struct Connection {
         pub local: Address,

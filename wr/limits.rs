@@ -42,3 +42,14 @@ pub const MAX_REGION_BYTES: u64 = 1 << 36;
 pub const MAX_PAGES: u32 = 1 << 24;
 /// Page list entries in a fast registration.
 pub const MAX_FASTREG_PAGES: u32 = 512;
+
+/// Regions that are paged on demand. They count as regions too.
+pub const MAX_ODP_MRS: u32 = 8192;
+/// Their page tables come in aligned blocks of this many pages.
+pub const BLOCK_PAGES: usize = 64;
+/// The blocks that hold a page, in all regions together.
+pub const MAX_BLOCKS: u32 = 1 << 14;
+/// The most pages that one fault asks for.
+pub const MAX_FAULT_PAGES: u32 = 256;
+/// Device memory, in all. It is given out in pages.
+pub const MAX_DEVICE_MEMORY: usize = 256 << 10;

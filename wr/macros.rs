@@ -102,6 +102,12 @@ macro_rules! flags {
                 Self::new(self.get() & !other.get())
             }
 
+            /// The names of those that are set.
+            pub fn names(self) -> impl Iterator<Item = &'static str> {
+                let set = Self::NAMED.iter().filter(move |(flag, _)| self.contains(*flag));
+                set.map(|(_, name)| *name)
+            }
+
             /// These flags if `condition` holds, else none.
             #[inline]
             pub const fn when(self, condition: bool) -> Self {

@@ -15,6 +15,7 @@ pub mod completion;
 pub mod event;
 pub mod flash;
 pub mod hint;
+pub mod ledger;
 pub mod limits;
 pub mod queue;
 pub mod regs;

@@ -5,11 +5,11 @@
 use super::{
     codes::{HeaderFlags, QpState, WrType},
     completion::{Completion, Shadow},
+    ledger::Ledger,
     limits::MAX_MESSAGE,
     ring::{Memory, Producer, Word},
     shape::QueueShape,
-    status::Status,
-    work::{Cqe, Destination, SendRequest, Sge},
+    work::{Cqe, SendRequest, Sge},
     Header,
 };
 use core::{mem::size_of, ops::DerefMut};
@@ -71,25 +71,21 @@ fn push_receive(
     })
 }
 
-/// A QP's send or receive queue. Its requests complete in order.
+/// A QP's send or receive queue.
 #[derive(Debug)]
-pub struct WorkQueue<S> {
+pub struct WorkQueue<L> {
     shape: QueueShape,
     producer: Producer,
-    submitted: u32,
-    retired: u32,
-    shadows: S,
+    pub ledger: L,
 }
 
-impl<S: DerefMut<Target = [Shadow]>> WorkQueue<S> {
-    /// `shadows` must have one element for each slot.
-    pub fn new(shape: QueueShape, shadows: S) -> Self {
+impl<L: Ledger> WorkQueue<L> {
+    /// `ledger` must be empty, and have room for each slot.
+    pub fn new(shape: QueueShape, ledger: L) -> Self {
         Self {
             shape,
             producer: Producer::new(shape.ring),
-            submitted: 0,
-            retired: 0,
-            shadows,
+            ledger,
         }
     }
 
@@ -110,12 +106,12 @@ impl<S: DerefMut<Target = [Shadow]>> WorkQueue<S> {
     }
 
     #[inline]
-    fn free_slot(&self) -> Result<usize, Refusal> {
+    fn free_index(&self) -> Result<u32, Refusal> {
         let index = self.producer.index();
-        if index.wrapping_sub(self.retired) == self.shape.ring.depth() {
+        if index.wrapping_sub(self.ledger.retired()) == self.shape.ring.depth() {
             return Err(Refusal::Full);
         }
-        Ok(self.shape.ring.position(index))
+        Ok(index)
     }
 
     /// Adds a request to a send queue. If it is inline, `data(i)` is called for the bytes of each
@@ -140,7 +136,7 @@ impl<S: DerefMut<Target = [Shadow]>> WorkQueue<S> {
         if !valid {
             return Err(Refusal::Invalid);
         }
-        let slot = self.free_slot()?;
+        let index = self.free_index()?;
 
         let mut offset = size_of::<SendRequest>();
         if inline {
@@ -153,22 +149,23 @@ impl<S: DerefMut<Target = [Shadow]>> WorkQueue<S> {
         }
         request.length.set(length as u32);
         self.producer.push(memory, &request);
-        self.shadows[slot] = Shadow {
+        let shadow = Shadow {
             wr_id,
             length: request.byte_len(),
             kind,
             signalled: request.header.flags.contains(HeaderFlags::SIGNALED),
         };
+        self.ledger.record(index, shadow);
         Ok(())
     }
 
-    /// Gives the last send its destination, unless it has been submitted.
+    /// Has `address` say where the last send goes, unless that has been submitted.
     #[inline]
-    pub fn address_last(&mut self, memory: &impl Memory, to: &Destination) {
-        if self.producer.index() != self.submitted {
+    pub fn address_last(&mut self, memory: &impl Memory, address: impl FnOnce(&mut SendRequest)) {
+        if self.producer.index() != self.ledger.submitted() {
             let last = self.producer.index().wrapping_sub(1);
             let mut request: SendRequest = self.shape.ring.read(memory, last);
-            request.set_destination(to);
+            address(&mut request);
             memory.write(self.shape.ring.slot(last), request.as_bytes());
         }
     }
@@ -181,9 +178,9 @@ impl<S: DerefMut<Target = [Shadow]>> WorkQueue<S> {
         wr_id: u64,
         list: impl List,
     ) -> Result<(), Refusal> {
-        let slot = self.free_slot()?;
-        let max_sges = self.shape.max_sges;
-        self.shadows[slot] = push_receive(&mut self.producer, memory, max_sges, (wr_id, 0), list)?;
+        let (index, max_sges) = (self.free_index()?, self.shape.max_sges);
+        let shadow = push_receive(&mut self.producer, memory, max_sges, (wr_id, 0), list)?;
+        self.ledger.record(index, shadow);
         Ok(())
     }
 
@@ -191,48 +188,13 @@ impl<S: DerefMut<Target = [Shadow]>> WorkQueue<S> {
     #[inline]
     #[must_use]
     pub fn submit(&mut self, memory: &impl Memory) -> bool {
-        self.submitted = self.producer.index();
+        self.ledger.set_submitted(self.producer.index());
         self.producer.submit(memory)
     }
 
     /// Takes back the requests pushed since the last submission.
     pub fn abort(&mut self) {
-        self.producer.rewind(self.submitted);
-    }
-
-    /// Retires the request that `cqe` names and the unsignalled ones before it. Returns `None`,
-    /// and changes nothing, if it names no outstanding request or passes over a signalled one.
-    #[inline]
-    pub fn complete(&mut self, cqe: &Cqe) -> Option<Completion> {
-        let index = cqe.header.wqe_count.get();
-        let earlier = index.wrapping_sub(self.retired);
-        let shadow = |n| &self.shadows[self.shape.ring.position(self.retired.wrapping_add(n))];
-        if earlier >= self.outstanding() || (0..earlier).any(|n| shadow(n).signalled) {
-            return None;
-        }
-        let completion = shadow(earlier).complete(cqe);
-        self.retired = index.wrapping_add(1);
-        Some(completion)
-    }
-
-    #[inline]
-    pub fn outstanding(&self) -> u32 {
-        self.submitted.wrapping_sub(self.retired)
-    }
-
-    /// Retires the oldest request as flushed. Only for an adapter that will complete no more.
-    pub fn flush(&mut self) -> Option<Completion> {
-        if self.outstanding() == 0 {
-            return None;
-        }
-        let slot = self.shape.ring.position(self.retired);
-        self.retired = self.retired.wrapping_add(1);
-        Some(self.shadows[slot].ended(Status::FLUSHED))
-    }
-
-    /// Forgets every request, as the adapter does when the QP is moved to IDLE. Indices run on.
-    pub fn discard(&mut self) {
-        self.retired = self.submitted;
+        self.producer.rewind(self.ledger.submitted());
     }
 }
 

@@ -76,6 +76,14 @@ flags! {
         REPORTS = 0x4,
         /// It looks for misuse, and wants QP_REPORT for the other changes too.
         CHECKS = 0x8,
+        /// The work requests FLUSH and ATOMIC_WRITE, and the rights to flush.
+        FLUSH = 0x10,
+        /// Regions that are paged on demand.
+        PAGING = 0x20,
+        /// XRC QPs and SRQs.
+        XRC = 0x40,
+        /// RNIC_QUERY reads the clock of completion entries.
+        CLOCK = 0x80,
     }
 }
 

@@ -287,6 +287,17 @@ impl Consumer {
         self.ring.store(memory, Word::Consumer, self.index);
     }
 
+    /// Takes an entry that is known to wait, and frees its slot at once.
+    ///
+    /// A CQ's slot must be free before its request's is: another thread may post at that moment.
+    #[inline]
+    pub fn take<T: Plain>(&mut self, memory: &impl Memory) -> T {
+        let index = self.advance();
+        let entry = self.ring.read(memory, index);
+        self.release(memory);
+        entry
+    }
+
     /// Drops the waiting entries that `keep` refuses. The others keep their order.
     pub fn retain<T: Plain>(&mut self, memory: &impl Memory, mut keep: impl FnMut(&T) -> bool) {
         let mut dropped = 0;

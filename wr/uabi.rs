@@ -9,6 +9,12 @@
 /// The `abi_version` of the device. It changes only if an older provider could not work.
 pub const VERSION: u32 = 1;
 
+/// Where to `mmap` the device memory with this uverbs handle: all its pages, shared. The command
+/// that allocates it has no response of the driver's.
+pub const fn device_memory_offset(handle: u32) -> u64 {
+    ((1 << 32) + handle as u64) * super::limits::PAGE_SIZE as u64
+}
+
 layouts! {
     /// The request of alloc_context (the hint ring), create_cq, resize_cq, create_srq, and a
     /// modify_srq that resizes.
@@ -21,12 +27,21 @@ layouts! {
     pub struct ContextResponse {
         /// Where to `mmap` the doorbell page: one page, shared, for writing.
         pub doorbell_offset: u64,
+        /// Whether there are FLUSH and CLOCK, of the adapter's [`Features`](super::regs::Features).
+        pub features: u32,
+        pub reserved: u32,
     }
 
-    /// The request of create_qp. The QP's number is its handle in hints.
+    /// The response of query_device.
+    pub struct DeviceResponse {
+        /// The clock of completion timestamps, or 0 if the adapter does not tell.
+        pub clock: u64,
+    }
+
+    /// The request of create_qp, and of create_srq for XRC. A QP's number is its handle in hints.
     pub struct CreateQp {
         pub ring: UserRing,
-        /// What the QP's completion entries are to carry.
+        /// What the queue's completion entries are to carry.
         pub completion_context: u64,
     }
 

@@ -35,22 +35,24 @@ layouts! {
         pub stag: Be32,
         /// The peer's address, or the address of a window's or region's first byte.
         pub address: Be64,
-        /// What to add or swap in, or the length of a window or region.
+        /// What to add or swap in; the length of a window, region or flush; or an atomic write's
+        /// bytes, in their order.
         pub operand: Be64,
         /// What to compare with, or the bus address of a fast registration's big-endian page list.
+        /// If it is not zero in a flush, that covers the whole region.
         pub argument: Be64,
         /// Immediate data, in the order of the wire.
         pub immediate: [u8; 4],
         /// The key of the region to bind to.
         pub region: Be32,
         /// The rights of a window or region, and VA_BASED. A bind has WINDOW_TYPE_2 to match
-        /// the window.
+        /// the window. A flush has its placement types.
         pub access: MemFlags,
         /// A fast registration's page size, as a power of two. Its first byte lies at `address`
         /// modulo that size.
         pub page_shift: u8,
         pub reserved: u8,
-        /// The length of a fast registration's page list.
+        /// The length of a fast registration's page list, or the number of the peer's XRC SRQ.
         pub page_count: Be32,
     }
 
@@ -153,6 +155,18 @@ impl WrType {
     pub const fn is_atomic(self) -> bool {
         matches!(self, Self::FETCH_ADD | Self::COMPARE_SWAP)
     }
+
+    /// Whether it needs [`Features::FLUSH`](super::regs::Features::FLUSH). Neither type has a list.
+    #[inline]
+    pub const fn is_placement(self) -> bool {
+        matches!(self, Self::FLUSH | Self::ATOMIC_WRITE)
+    }
+
+    /// Whether the peer answers it with more than an ACK, so that it counts towards ORD.
+    #[inline]
+    pub const fn has_response(self) -> bool {
+        self.is_read() || self.is_atomic() || self.is_placement()
+    }
 }
 
 impl SendRequest {
@@ -219,8 +233,8 @@ impl SendRequest {
     pub fn byte_len(&self) -> u32 {
         match self.kind() {
             WrType::MW_BIND => u32::try_from(self.operand.get()).unwrap_or(u32::MAX),
-            WrType::NSMR_FASTREG | WrType::STAG_INVALIDATE | WrType::NOP => 0,
-            WrType::FETCH_ADD | WrType::COMPARE_SWAP => 8,
+            WrType::NSMR_FASTREG | WrType::STAG_INVALIDATE | WrType::NOP | WrType::FLUSH => 0,
+            WrType::FETCH_ADD | WrType::COMPARE_SWAP | WrType::ATOMIC_WRITE => 8,
             _ => self.length.get(),
         }
     }

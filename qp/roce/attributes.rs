@@ -4,12 +4,13 @@
 
 use crate::{
     qp::peer_rights,
-    sys::rdma::{self, roce::Mtu, Attributes, State},
+    sys::rdma::{self, roce::Mtu, Access, Attributes, State},
     wr::{
         address::Path,
         cmd::{AttributeMask, QpAttributes, QpSetAttributes},
-        codes::QpState,
+        codes::{QpFlags, QpState},
         limits::MAX_READ_DEPTH,
+        regs::Features,
         Be32,
     },
 };
@@ -78,7 +79,7 @@ fn field<T: Default>(
 }
 
 /// The request for `change`, without its handles.
-pub(super) fn encode(change: &Attributes) -> Result<QpSetAttributes> {
+pub(super) fn encode(change: &Attributes, features: Features) -> Result<QpSetAttributes> {
     use AttributeMask as Bit;
 
     if !is_in_range(change) {
@@ -89,10 +90,16 @@ pub(super) fn encode(change: &Attributes) -> Result<QpSetAttributes> {
         .map(|mtu| Mtu::new(mtu).ok_or(EINVAL))
         .transpose()?;
     let wide = |value: Option<u8>| value.map(|value| Be32::new(value.into()));
+    // Programs give the rights to flush whether or not the device has the verb.
+    let rights = |access: Access| {
+        let flush = QpFlags::FLUSH_GLOBAL.when(access.has(Access::FLUSH_GLOBAL))
+            | QpFlags::FLUSH_PERSISTENT.when(access.has(Access::FLUSH_PERSISTENT));
+        peer_rights(access) | flush.when(features.contains(Features::FLUSH))
+    };
     let mask = &mut Bit::NOTIFY_DRAINED.when(change.notify_drained.is_some_and(|on| on != 0));
     let attributes = QpAttributes {
         state: field(mask, Bit::STATE, change.state.map(encode_state)),
-        flags: field(mask, Bit::FLAGS, change.access.map(peer_rights)),
+        flags: field(mask, Bit::FLAGS, change.access.map(rights)),
         qkey: field(mask, Bit::QKEY, change.qkey),
         path: field(mask, Bit::PATH, change.path.as_ref().map(encode_path)),
         path_mtu: field(mask, Bit::PATH_MTU, mtu.map(Mtu::bytes)),

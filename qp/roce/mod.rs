@@ -64,7 +64,7 @@ impl Protocol for Roce {
         let request = QpSetAttributes {
             rnic_handle: qp.adapter.rnic(),
             qp_handle: control.object.handle(),
-            ..attributes::encode(change)?
+            ..attributes::encode(change, qp.adapter.features())?
         };
         if ends {
             qp.adapter.send_or_halt(&request);

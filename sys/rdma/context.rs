@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! User contexts, the private data of user commands, and registers mapped into a process.
+//! User contexts, and the private data of user commands.
 
 use super::{
     device::driver,
+    mmap::{Offer, Target},
     object::{errno, Object},
     Driver,
 };
@@ -13,7 +14,8 @@ use kernel::{
     error::to_result,
     page::{PAGE_SHIFT, PAGE_SIZE},
     prelude::*,
-    types::Opaque,
+    rbtree::RBTree,
+    sync::{new_mutex, Mutex},
 };
 use zerocopy::Immutable;
 
@@ -53,6 +55,12 @@ impl Udata<'_> {
     pub(super) fn expect_no_request(&self) -> Result {
         // SAFETY: The udata is valid.
         to_result(unsafe { c::rnic_is_udata_in_empty(self.raw.as_ptr()) })
+    }
+
+    /// Whether the process has room for a response.
+    pub(super) fn wants_response(&self) -> bool {
+        // SAFETY: The udata is valid.
+        unsafe { (*self.raw.as_ptr()).outlen > 0 }
     }
 
     /// Reads the request. One that is longer must end in zeros.
@@ -103,29 +111,7 @@ impl Owner {
 pub(crate) struct NewContext<'a> {
     pub(crate) user: Udata<'a>,
     raw: *mut c::ib_ucontext,
-    mapping: core::cell::Cell<Option<Mapping>>,
-}
-
-#[repr(C)]
-struct Entry {
-    raw: Opaque<c::rdma_user_mmap_entry>,
-    pfn: c_ulong,
-}
-
-/// # Invariants
-///
-/// The pointer is to an inserted [`Entry`] of a context that outlives this.
-struct Mapping {
-    raw: *mut c::rdma_user_mmap_entry,
-    /// The page is the driver's to give only while it is bound.
-    _device: BoundDevice,
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: The entry is inserted. The core frees it once it is mapped no more.
-        unsafe { c::rdma_user_mmap_entry_remove(self.raw) };
-    }
+    registers: core::cell::Cell<Option<Offer>>,
 }
 
 impl NewContext<'_> {
@@ -135,28 +121,31 @@ impl NewContext<'_> {
         if offset % PAGE_SIZE as u64 != 0 || offset >= device.resource_len(bar)? {
             return Err(EINVAL);
         }
-        let pfn = ((device.resource_start(bar)? + offset) >> PAGE_SHIFT) as c_ulong;
-        let entry = KBox::new(
-            Entry {
-                raw: Opaque::zeroed(),
-                pfn,
-            },
-            GFP_KERNEL,
-        )?;
-        // SAFETY: The context is valid, and the entry does not move: on success it is leaked here
-        // and freed in `mmap_free`.
-        to_result(unsafe { c::rdma_user_mmap_entry_insert(self.raw, entry.raw.get(), PAGE_SIZE) })?;
-        let raw = KBox::into_raw(entry).cast::<c::rdma_user_mmap_entry>();
-        self.mapping.set(Some(Mapping {
-            raw,
-            _device: device.clone(),
-        }));
-        // SAFETY: The entry has just been inserted.
-        Ok((unsafe { (*raw).start_pgoff } as u64) << PAGE_SHIFT)
+        let target = Target::Registers(device.resource_start(bar)? + offset, device.clone());
+        // SAFETY: The context is valid, and keeps the offer in its data.
+        let offer = unsafe { Offer::new(self.raw, target) }?;
+        let offset = (offer.page_offset() as u64) << PAGE_SHIFT;
+        self.registers.set(Some(offer));
+        Ok(offset)
     }
 }
 
-type Context<T> = Object<c::ib_ucontext, (Option<Mapping>, <T as Driver>::Context)>;
+/// The page offset of each piece of device memory, by its handle.
+type Handles = Pin<KBox<Mutex<RBTree<usize, usize>>>>;
+
+/// The handles come first, so that they can be found without knowing `C`.
+#[repr(C)]
+struct Parts<C>(Handles, Option<Offer>, KBox<C>);
+
+type Context<T> = Object<c::ib_ucontext, Parts<<T as Driver>::Context>>;
+
+/// # Safety
+///
+/// `raw` must be a context that `alloc_ucontext` has set up, and last for `'a`.
+pub(super) unsafe fn handles<'a>(raw: *mut c::ib_ucontext) -> &'a Handles {
+    // SAFETY: Every `Context<T>` starts with this type, as `Parts` holds only words.
+    unsafe { Object::<_, Handles>::get(raw) }
+}
 
 /// The context of a user command.
 ///
@@ -167,7 +156,7 @@ pub(super) unsafe fn of<'a, T: Driver>(user: &Udata<'a>) -> &'a T::Context {
     // SAFETY: The udata is valid, by its invariant.
     let raw = unsafe { c::rnic_udata_context(user.raw.as_ptr()) };
     // SAFETY: The command runs in a context of `T` that has been set up.
-    &unsafe { Context::<T>::get(raw) }.1
+    &unsafe { Context::<T>::get(raw) }.2
 }
 
 pub(super) fn install<T: Driver>(ops: &mut c::ib_device_ops) {
@@ -175,8 +164,6 @@ pub(super) fn install<T: Driver>(ops: &mut c::ib_device_ops) {
     ops.alloc_ucontext = Some(alloc_ucontext::<T>);
     ops.dealloc_ucontext = Some(dealloc_ucontext::<T>);
     ops.disassociate_ucontext = Some(disassociate_ucontext);
-    ops.mmap = Some(mmap);
-    ops.mmap_free = Some(mmap_free);
 }
 
 unsafe extern "C" fn alloc_ucontext<T: Driver>(
@@ -190,12 +177,14 @@ unsafe extern "C" fn alloc_ucontext<T: Driver>(
             // SAFETY: The core passes the command's udata.
             user: unsafe { Udata::new(device, udata) }.ok_or(EINVAL)?,
             raw,
-            mapping: None.into(),
+            registers: None.into(),
         };
         // SAFETY: The device is this driver's.
         let context = unsafe { driver::<T>(device) }.create_context(&request)?;
+        let context = KBox::new(context, GFP_KERNEL)?;
+        let handles = KBox::pin_init(new_mutex!(RBTree::new()), GFP_KERNEL)?;
         // SAFETY: The core has allocated a `Context<T>`, whose data is not set.
-        unsafe { Context::<T>::set(raw, (request.mapping.take(), context)) };
+        unsafe { Context::<T>::set(raw, Parts(handles, request.registers.take(), context)) };
         Ok(())
     })
 }
@@ -207,25 +196,3 @@ unsafe extern "C" fn dealloc_ucontext<T: Driver>(raw: *mut c::ib_ucontext) {
 
 /// Its presence lets the core take a device from processes that have it open.
 extern "C" fn disassociate_ucontext(_: *mut c::ib_ucontext) {}
-
-unsafe extern "C" fn mmap(context: *mut c::ib_ucontext, vma: *mut c::vm_area_struct) -> c_int {
-    // SAFETY: The core passes a valid context and area.
-    let entry = unsafe { c::rdma_user_mmap_entry_get(context, vma) };
-    if entry.is_null() {
-        return EINVAL.to_errno();
-    }
-    // SAFETY: Every entry is the start of an `Entry`, and the lookup holds it until it is put.
-    let pfn = unsafe { (*entry.cast::<Entry>()).pfn };
-    // SAFETY: The area is valid.
-    let protection = unsafe { c::rnic_vma_noncached(vma) };
-    // SAFETY: All three are valid, and the page is the one that `expose` checked.
-    let result = unsafe { c::rdma_user_mmap_io(context, vma, pfn, PAGE_SIZE, protection, entry) };
-    // SAFETY: This is the lookup's count.
-    unsafe { c::rdma_user_mmap_entry_put(entry) };
-    result
-}
-
-unsafe extern "C" fn mmap_free(entry: *mut c::rdma_user_mmap_entry) {
-    // SAFETY: `expose` leaked the box, and the core has dropped its last reference.
-    drop(unsafe { KBox::from_raw(entry.cast::<Entry>()) });
-}

@@ -53,6 +53,8 @@ pub(crate) enum WcOpcode {
     Read = c::IB_WC_RDMA_READ,
     CompareSwap = c::IB_WC_COMP_SWAP,
     FetchAdd = c::IB_WC_FETCH_ADD,
+    Flush = c::IB_WC_FLUSH,
+    AtomicWrite = c::IB_WC_ATOMIC_WRITE,
     Bind = c::IB_WC_BIND_MW,
     Invalidate = c::IB_WC_LOCAL_INV,
     Register = c::IB_WC_REG_MR,

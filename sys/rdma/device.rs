@@ -3,8 +3,8 @@
 //! Registering a device, and the operations on it and its port.
 
 use super::{
-    context::{self, Owner},
-    cq, memory,
+    context::{self, Owner, Udata},
+    cq, dm, memory, mmap,
     object::{errno, Object},
     port_counters, qp, srq, Driver, Service,
 };
@@ -212,7 +212,9 @@ impl<T: Driver> Registration<T> {
         ops.get_hw_stats = Some(get_hw_stats::<T>);
         port_counters::install::<T>(&mut ops);
         context::install::<T>(&mut ops);
+        mmap::install(&mut ops);
         memory::install::<T>(&mut ops);
+        dm::install::<T>(&mut ops);
         cq::install::<T>(&mut ops);
         srq::install::<T>(&mut ops);
         qp::install::<T>(&mut ops);
@@ -251,11 +253,17 @@ unsafe extern "C" fn query_device<T: Driver>(
     udata: *mut c::ib_udata,
 ) -> c_int {
     // SAFETY: The core passes this driver's device.
-    let found = unsafe { driver::<T>(device) }.attributes();
+    let driver = unsafe { driver::<T>(device) };
     // SAFETY: The core passes room for the result.
-    unsafe { attributes.write(found) };
+    unsafe { attributes.write(driver.attributes()) };
     // SAFETY: The core passes null or valid udata.
-    unsafe { c::rnic_no_udata_io(udata) }
+    errno(|| match unsafe { Udata::new(device, udata) } {
+        Some(user) if user.wants_response() => {
+            user.expect_no_request()?;
+            driver.export_device(&user)
+        }
+        user => Udata::expect_none(user.as_ref()),
+    })
 }
 
 unsafe extern "C" fn get_dev_fw_str(device: *mut c::ib_device, text: *mut c_char) {

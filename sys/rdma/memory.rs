@@ -5,10 +5,10 @@
 use super::{
     context,
     device::driver,
-    object::{errno, Object},
+    object::{array, errno, Object},
     Details, Driver, Udata, UserRange,
 };
-use crate::sys::c;
+use crate::sys::{c, mirror::Fetch};
 use core::mem::MaybeUninit;
 use kernel::{
     prelude::*,
@@ -26,6 +26,9 @@ impl Access {
     pub(crate) const REMOTE_ATOMIC: Self = Self(c::IB_ACCESS_REMOTE_ATOMIC);
     pub(crate) const BIND: Self = Self(c::IB_ACCESS_MW_BIND);
     pub(crate) const ZERO_BASED: Self = Self(c::IB_ZERO_BASED);
+    pub(crate) const ON_DEMAND: Self = Self(c::IB_ACCESS_ON_DEMAND);
+    pub(crate) const FLUSH_GLOBAL: Self = Self(c::IB_ACCESS_FLUSH_GLOBAL);
+    pub(crate) const FLUSH_PERSISTENT: Self = Self(c::IB_ACCESS_FLUSH_PERSISTENT);
     pub(crate) const REMOTE: Self =
         Self(Self::REMOTE_WRITE.0 | Self::REMOTE_READ.0 | Self::REMOTE_ATOMIC.0);
     /// The flags for which memory is pinned writable.
@@ -86,6 +89,8 @@ pub(super) fn install<T: Driver>(ops: &mut c::ib_device_ops) {
     ops.dealloc_pd = Some(dealloc_pd::<T>);
     ops.get_dma_mr = Some(get_dma_mr::<T>);
     ops.reg_user_mr = Some(reg_user_mr::<T>);
+    ops.reg_user_mr_dmabuf = Some(reg_user_mr_dmabuf::<T>);
+    ops.advise_mr = Some(advise_mr::<T>);
     ops.rereg_user_mr = Some(rereg_user_mr::<T>);
     ops.alloc_mr = Some(alloc_mr::<T>);
     ops.map_mr_sg = Some(map_mr_sg::<T::Mr>);
@@ -145,7 +150,7 @@ unsafe extern "C" fn dealloc_pd<T: Driver>(pd: *mut c::ib_pd, _: *mut c::ib_udat
 }
 
 /// Allocates the region that `create` gives the data of. `dereg_mr` frees it.
-fn new_mr<M: MrOps>(create: impl FnOnce() -> Result<M>) -> *mut c::ib_mr {
+pub(super) fn new_mr<M: MrOps>(create: impl FnOnce() -> Result<M>) -> *mut c::ib_mr {
     let allocate = || {
         let object = KBox::new(Mr::<M>::new(MaybeUninit::uninit()), GFP_KERNEL)?;
         let (mr, pages) = (create()?, Atomic::new(0));
@@ -187,6 +192,60 @@ unsafe extern "C" fn reg_user_mr<T: Driver>(
         };
         call.driver
             .register_mr(call.pd, range, Access(access as u32), &user)
+    })
+}
+
+unsafe extern "C" fn reg_user_mr_dmabuf<T: Driver>(
+    pd: *mut c::ib_pd,
+    start: u64,
+    length: u64,
+    iova: u64,
+    fd: c_int,
+    access: c_int,
+    handle: *mut c::ib_dmah,
+    bundle: *mut c::uverbs_attr_bundle,
+) -> *mut c::ib_mr {
+    // SAFETY: The core passes null or a valid bundle.
+    let udata = unsafe { c::rnic_bundle_udata(bundle) };
+    // SAFETY: The core passes a PD of this driver, and the udata is null or this command's.
+    let call = unsafe { InPd::<T>::new(pd, udata) };
+    new_mr(|| {
+        let user = call.user.filter(|_| handle.is_null()).ok_or(EOPNOTSUPP)?;
+        let range = UserRange {
+            start,
+            length,
+            iova,
+        };
+        (call.driver).register_dmabuf(call.pd, fd, range, Access(access as u32), &user)
+    })
+}
+
+/// Does the work at once, even if the consumer would not wait for it.
+unsafe extern "C" fn advise_mr<T: Driver>(
+    pd: *mut c::ib_pd,
+    advice: c::ib_uverbs_advise_mr_advice,
+    flags: u32,
+    list: *mut c::ib_sge,
+    count: u32,
+    _: *mut c::uverbs_attr_bundle,
+) -> c_int {
+    let how = match advice {
+        c::IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH => Fetch::ForReading,
+        c::IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_WRITE => Fetch::ForWriting,
+        c::IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT => Fetch::Skip,
+        _ => return EOPNOTSUPP.to_errno(),
+    };
+    let waits = flags & c::IB_UVERBS_ADVISE_MR_FLAG_FLUSH != 0;
+    // SAFETY: The core passes a PD of this driver.
+    let call = unsafe { InPd::<T>::new(pd, core::ptr::null_mut()) };
+    // SAFETY: The core passes a list of this length.
+    let mut list = unsafe { array(list, count as usize) }.iter();
+    errno(|| {
+        list.try_for_each(|range| match call.driver.prefetch(call.pd, range, how) {
+            // One that does not wait is told only of its keys.
+            Err(error) if !waits && error != ENOENT && error != EPERM => Ok(()),
+            result => result,
+        })
     })
 }
 

@@ -37,8 +37,10 @@ mod context;
 mod cq;
 mod details;
 mod device;
+mod dm;
 pub(crate) mod iwarp;
 mod memory;
+mod mmap;
 mod object;
 mod path;
 mod port_counters;
@@ -48,21 +50,28 @@ pub(crate) mod roce;
 mod srq;
 mod umem;
 mod wr;
+mod xrcd;
 
 pub(crate) use self::{
-    context::*, cq::*, details::*, device::*, memory::*, path::*, port_counters::PortCounters,
-    qp::*, qp_attr::*, srq::*, umem::*, wr::*,
+    context::*, cq::*, details::*, device::*, memory::*, mmap::Mappable, path::*,
+    port_counters::PortCounters, qp::*, qp_attr::*, srq::*, umem::*, wr::*,
 };
 
+use crate::sys::mirror::Fetch;
+use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
 
 /// The plain structures and constants of `ib_verbs.h` that a driver fills in or reads.
 pub(crate) mod abi {
     pub(crate) use crate::sys::c::{
         ib_device_attr, ib_port_attr, ib_qp_cap, ib_sge, ib_srq_attr, IBK_LOCAL_DMA_LKEY,
-        IB_ATOMIC_HCA, IB_DEVICE_CURR_QP_STATE_MOD, IB_DEVICE_MEM_MGT_EXTENSIONS,
+        IBK_ON_DEMAND_PAGING, IB_ATOMIC_HCA, IB_DEVICE_ATOMIC_WRITE, IB_DEVICE_CURR_QP_STATE_MOD,
+        IB_DEVICE_FLUSH_GLOBAL, IB_DEVICE_FLUSH_PERSISTENT, IB_DEVICE_MEM_MGT_EXTENSIONS,
         IB_DEVICE_MEM_WINDOW, IB_DEVICE_MEM_WINDOW_TYPE_2B, IB_DEVICE_PORT_ACTIVE_EVENT,
-        IB_DEVICE_RC_RNR_NAK_GEN, IB_DEVICE_SRQ_RESIZE, IB_PORT_ACTIVE, IB_PORT_DOWN,
+        IB_DEVICE_RC_RNR_NAK_GEN, IB_DEVICE_SRQ_RESIZE, IB_DEVICE_XRC, IB_ODP_SUPPORT,
+        IB_ODP_SUPPORT_ATOMIC, IB_ODP_SUPPORT_ATOMIC_WRITE, IB_ODP_SUPPORT_FLUSH,
+        IB_ODP_SUPPORT_IMPLICIT, IB_ODP_SUPPORT_READ, IB_ODP_SUPPORT_RECV, IB_ODP_SUPPORT_SEND,
+        IB_ODP_SUPPORT_SRQ_RECV, IB_ODP_SUPPORT_WRITE, IB_PORT_ACTIVE, IB_PORT_DOWN,
         IB_PORT_PHYS_STATE_DISABLED, IB_PORT_PHYS_STATE_LINK_UP, IB_PORT_PHYS_STATE_POLLING,
         IB_SPEED_EDR, IB_WIDTH_4X,
     };
@@ -80,6 +89,8 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
     type Mr: MrOps<Pd = Self::Pd>;
     /// A memory window. Binding it is a work request of the provider's.
     type Mw: Send + Sync;
+    /// Device memory. A process maps it at the page offset 2^32 plus its uverbs handle.
+    type Dm: Mappable;
     type Transport: Transport<Self>;
 
     /// The name of the device, with `%d` for its number.
@@ -89,6 +100,8 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
 
     /// The device's limits and capabilities, which must not change.
     fn attributes(&self) -> abi::ib_device_attr;
+    /// Answers a process that has room for more than the attributes.
+    fn export_device(&self, user: &Udata<'_>) -> Result;
     /// Fills in the port's attributes. On iWARP the core has taken state and MTU from the interface.
     fn query_port(&self, attributes: &mut abi::ib_port_attr);
     /// The names of the port's counters.
@@ -101,12 +114,18 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
     /// There is no context for a kernel consumer. A context outlives its PDs.
     fn create_pd(&self, context: Option<&Self::Context>) -> Result<Self::Pd>;
     fn create_cq(&self, request: NewCq<'_>) -> Result<Self::Cq>;
+    /// The PD of an XRC target is its domain.
     fn create_qp(
         &self,
         pd: &Self::Pd,
         request: NewQp<'_, Self::Cq, Self::Srq>,
     ) -> Result<Arc<Self::Qp>>;
-    fn create_srq(&self, pd: &Self::Pd, request: NewSrq<'_>) -> Result<Self::Srq>;
+    fn create_srq(
+        &self,
+        pd: &Self::Pd,
+        request: NewSrq<'_, Self::Pd, Self::Cq>,
+    ) -> Result<Self::Srq>;
+    fn create_dm(&self, length: u64) -> Result<Arc<Self::Dm>>;
 
     /// Registers a process's memory.
     fn register_mr(
@@ -116,6 +135,24 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
         access: Access,
         user: &Udata<'_>,
     ) -> Result<Self::Mr>;
+    /// Registers a part of the dma-buf `fd`, which `range.start` counts from.
+    fn register_dmabuf(
+        &self,
+        pd: &Self::Pd,
+        fd: i32,
+        range: UserRange,
+        access: Access,
+        user: &Udata<'_>,
+    ) -> Result<Self::Mr>;
+    fn register_dm(
+        &self,
+        pd: &Self::Pd,
+        memory: &Arc<Self::Dm>,
+        range: Range<u64>,
+        access: Access,
+    ) -> Result<Self::Mr>;
+    /// Gives the device the pages of a range of an on-demand region.
+    fn prefetch(&self, pd: &Self::Pd, range: &abi::ib_sge, how: Fetch) -> Result;
     /// Creates a region for fast registrations of up to `pages` pages.
     fn allocate_mr(&self, pd: &Self::Pd, pages: u32) -> Result<Self::Mr>;
     /// Creates a region that covers all bus addresses.

@@ -5,12 +5,12 @@
 use super::{
     context::Owner,
     cq,
-    device::data,
+    device::{data, Data},
     memory::InPd,
     object::{errno, Object, Upcalls},
     srq,
     wr::QueueId,
-    Attributes, Details, Driver, Receives, Sends, Transport as _, Udata, WrId,
+    xrcd, Attributes, Details, Driver, Receives, Sends, Transport as _, Udata, WrId,
 };
 use crate::sys::c;
 use kernel::{error::to_result, prelude::*, sync::Arc};
@@ -24,6 +24,8 @@ pub(crate) enum Service {
     Datagram = c::IB_QPT_UD,
     /// QP1, the datagram QP of the core's own management layer.
     General = c::IB_QPT_GSI,
+    XrcInitiator = c::IB_QPT_XRC_INI,
+    XrcTarget = c::IB_QPT_XRC_TGT,
 }
 
 #[derive(Clone, Copy)]
@@ -68,12 +70,13 @@ impl QpHandle {
 pub(crate) struct NewQp<'a, Cq, Srq> {
     pub(crate) handle: QpHandle,
     pub(crate) service: Service,
-    pub(crate) send_cq: &'a Cq,
-    pub(crate) receive_cq: &'a Cq,
+    /// For sends and for receives. An XRC initiator has the same twice, and a target none.
+    pub(crate) cqs: Option<[&'a Cq; 2]>,
     pub(crate) srq: Option<&'a Srq>,
     /// The capacities wanted, to be replaced by those granted.
     pub(crate) capacities: &'a mut c::ib_qp_cap,
     pub(crate) signal_all: bool,
+    /// An XRC target has none, although a process creates it.
     pub(crate) user: Option<Udata<'a>>,
 }
 
@@ -140,23 +143,40 @@ unsafe extern "C" fn create_qp<T: Driver>(
     if init.create_flags != 0 || !init.rwq_ind_tbl.is_null() {
         return EOPNOTSUPP.to_errno();
     }
-    if init.send_cq.is_null() || init.recv_cq.is_null() {
+    let cqs = match service {
+        Service::XrcTarget => None,
+        Service::XrcInitiator => Some([init.send_cq; 2]),
+        _ => Some([init.send_cq, init.recv_cq]),
+    };
+    let is_xrc = matches!(service, Service::XrcInitiator | Service::XrcTarget);
+    if cqs.iter().flatten().any(|cq| cq.is_null()) || (is_xrc && !init.srq.is_null()) {
         return EINVAL.to_errno();
     }
     // SAFETY: The core passes a new QP.
     let device = unsafe { (*raw).device };
-    // SAFETY: As above.
-    let pd = unsafe { (*raw).pd };
-    // SAFETY: The PD is this driver's, and the core passes null or valid udata.
-    let call = unsafe { InPd::<T>::new(pd, udata) };
     // SAFETY: The device is this driver's.
-    let transport = &unsafe { data::<T>(device) }.transport;
+    let Data {
+        driver, transport, ..
+    } = unsafe { data::<T>(device) };
+    let (pd, user) = if service == Service::XrcTarget {
+        // SAFETY: The domain is null or this driver's, and outlasts the QP.
+        match unsafe { xrcd::get::<T>(init.xrcd) } {
+            Ok(domain) => (domain, None),
+            Err(error) => return error.to_errno(),
+        }
+    } else {
+        // SAFETY: The core passes a new QP.
+        let pd = unsafe { (*raw).pd };
+        // SAFETY: The PD is this driver's, and the core passes null or valid udata.
+        let call = unsafe { InPd::<T>::new(pd, udata) };
+        (call.pd, call.user)
+    };
     // SAFETY: The CQs are this driver's, and outlast the QP.
-    let [send_cq, receive_cq] = [init.send_cq, init.recv_cq].map(|cq| unsafe { cq::get(cq) });
+    let cqs = cqs.map(|both| both.map(|cq| unsafe { cq::get(cq) }));
     // SAFETY: So is the SRQ.
     let srq = (!init.srq.is_null()).then(|| unsafe { srq::get::<T::Srq>(init.srq) });
 
-    let owner = call.user.as_ref().map(Owner::of);
+    let owner = user.as_ref().map(Owner::of);
     let receives = srq.map_or_else(QueueId::new, |(id, _)| id);
     let create = |upcalls| {
         let handle = QpHandle {
@@ -167,14 +187,13 @@ unsafe extern "C" fn create_qp<T: Driver>(
         let request = NewQp {
             handle: handle.clone(),
             service,
-            send_cq,
-            receive_cq,
+            cqs,
             srq: srq.map(|(_, srq)| srq),
             capacities: &mut init.cap,
             signal_all: init.sq_sig_type == c::IB_SIGNAL_ALL_WR,
-            user: call.user,
+            user,
         };
-        let qp = call.driver.create_qp(call.pd, request)?;
+        let qp = driver.create_qp(pd, request)?;
         transport
             .add_qp(device, &qp, owner)
             .inspect_err(|_| qp.destroy())?;

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! RoCE v2: what a device of this transport adds, which is a GID table, address handles and
-//! multicast.
+//! RoCE v2: what a device of this transport adds, which is a GID table, address handles,
+//! multicast and XRC domains.
 //!
 //! A driver names [`Roce`] as its transport and implements [`Driver`]. It has no part in making
 //! connections: `ib_cm` sends datagrams through QP1, which the core creates during registration.
 //! The driver raises all port events itself, those for the interface's link too.
 
 use super::{
-    ah, context::Owner, device::driver, object::errno, path::gid, qp, Gid, Path, QpOps as _,
+    ah, context::Owner, device::driver, object::errno, path::gid, qp, xrcd, Gid, Path, QpOps as _,
     Service, Transport, Udata,
 };
 use crate::sys::{c, netdev::NetDevice};
@@ -76,6 +76,8 @@ pub(crate) trait Driver: super::Driver<Transport = Roce<Self>> {
     fn delete_gid(&self, index: u16);
     /// Tells a process's provider what it needs of a new address handle.
     fn export_ah(&self, path: &Path, user: &Udata<'_>) -> Result;
+    /// An XRC domain belongs to no context, as processes share it.
+    fn create_xrcd(&self) -> Result<Self::Pd>;
     /// Attaches a datagram QP to a multicast group. Each call has a [`Self::detach`] of its own.
     fn attach(&self, qp: &Self::Qp, group: Gid) -> Result;
     /// This must not fail for a QP that is attached, or the core will never destroy that QP.
@@ -105,6 +107,8 @@ unsafe impl<T: Driver> Transport<T> for Roce<T> {
         Service::Unreliable,
         Service::Datagram,
         Service::General,
+        Service::XrcInitiator,
+        Service::XrcTarget,
     ];
 
     fn new(_: &NetDevice) -> Result<Self> {
@@ -124,6 +128,7 @@ unsafe impl<T: Driver> Transport<T> for Roce<T> {
         ops.attach_mcast = Some(attach_mcast::<T>);
         ops.detach_mcast = Some(detach_mcast::<T>);
         ah::install::<T>(ops);
+        xrcd::install::<T>(ops);
     }
 
     /// Without QP1 there is no connection manager.

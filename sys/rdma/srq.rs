@@ -3,10 +3,11 @@
 //! Shared receive queues.
 
 use super::{
+    cq,
     memory::InPd,
     object::{errno, Object, Upcalls},
     wr::QueueId,
-    Driver, Receives, Udata,
+    xrcd, Driver, Receives, Udata,
 };
 use crate::sys::c;
 use kernel::{prelude::*, sync::Arc};
@@ -29,15 +30,19 @@ impl SrqHandle {
 }
 
 /// A request for an SRQ.
-pub(crate) struct NewSrq<'a> {
+pub(crate) struct NewSrq<'a, Pd, Cq> {
     pub(crate) handle: SrqHandle,
     /// The sizes wanted, to be replaced by those granted.
     pub(crate) attributes: &'a mut c::ib_srq_attr,
+    /// An XRC SRQ's domain and CQ, which outlast it.
+    pub(crate) xrc: Option<(&'a Pd, &'a Cq)>,
     pub(crate) user: Option<Udata<'a>>,
 }
 
 /// A shared receive queue.
 pub(crate) trait SrqOps: Send + Sync {
+    /// The number by which peers name an XRC SRQ. It is below 2^24.
+    fn number(&self) -> u32;
     /// For any context.
     fn post(&self, requests: &mut Receives<'_>) -> Result;
     fn query(&self) -> Result<c::ib_srq_attr>;
@@ -77,9 +82,20 @@ unsafe extern "C" fn create_srq<T: Driver>(
 ) -> c_int {
     // SAFETY: The core passes attributes that are the driver's for the call.
     let init = unsafe { &mut *init };
-    if init.srq_type != c::IB_SRQT_BASIC {
-        return EOPNOTSUPP.to_errno();
-    }
+    let xrc = match init.srq_type {
+        c::IB_SRQT_BASIC => None,
+        c::IB_SRQT_XRC => {
+            // SAFETY: The type says that this member of the union is set.
+            let domain = unsafe { init.ext.__bindgen_anon_1.xrc.xrcd };
+            // SAFETY: The domain is null or this driver's.
+            let Ok(domain) = (unsafe { xrcd::get::<T>(domain) }) else {
+                return EINVAL.to_errno();
+            };
+            // SAFETY: The core has taken a count of the CQ, which is this driver's.
+            Some((domain, unsafe { cq::get(init.ext.cq) }))
+        }
+        _ => return EOPNOTSUPP.to_errno(),
+    };
     // SAFETY: The core passes a new SRQ.
     let pd = unsafe { (*raw).pd };
     // SAFETY: The PD is this driver's, and the core passes null or valid udata.
@@ -88,6 +104,7 @@ unsafe extern "C" fn create_srq<T: Driver>(
         let request = NewSrq {
             handle: SrqHandle(upcalls),
             attributes: &mut init.attr,
+            xrc,
             user: call.user,
         };
         call.driver.create_srq(call.pd, request)
@@ -95,6 +112,11 @@ unsafe extern "C" fn create_srq<T: Driver>(
     errno(|| {
         // SAFETY: The core frees the SRQ only after `destroy_srq`, which silences it.
         let (upcalls, srq) = unsafe { Upcalls::create(raw, create) }?;
+        if xrc.is_some() {
+            // SAFETY: Nothing else knows of the SRQ yet.
+            let extension = unsafe { &mut (*raw).ext };
+            extension.__bindgen_anon_1.xrc.srq_num = srq.number();
+        }
         let id = QueueId::new();
         // SAFETY: The core has allocated an `Srq`, whose data is not set.
         unsafe { Srq::set(raw, SrqData { srq, id, upcalls }) };

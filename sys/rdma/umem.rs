@@ -23,7 +23,7 @@ pub(crate) struct UserRange {
     pub(crate) iova: u64,
 }
 
-/// Pinned memory. It counts towards the process's `RLIMIT_MEMLOCK`.
+/// Pinned memory. A process's own counts towards its `RLIMIT_MEMLOCK`.
 ///
 /// # Invariants
 ///
@@ -49,13 +49,43 @@ impl Umem {
         access: Access,
         page_sizes: u64,
     ) -> Result<Self> {
+        let (length, flags) = (range.length as usize, access.0 as c_int);
+        // SAFETY: The device of a `Udata` is valid, and the core checks the range.
+        let raw = unsafe { c::rnic_umem_get(user.device, range.start, length, flags) };
+        // SAFETY: That is an error, or a pinned umem of the device.
+        unsafe { Self::own(user, raw, range.iova, page_sizes) }
+    }
+
+    /// The same for a part of the dma-buf `fd`. Its exporter accounts for the memory.
+    pub(crate) fn pin_dmabuf(
+        user: &Udata<'_>,
+        fd: i32,
+        range: UserRange,
+        access: Access,
+        page_sizes: u64,
+    ) -> Result<Self> {
+        let (offset, length) = (range.start as usize, range.length as usize);
+        // SAFETY: The device of a `Udata` is valid, and the core checks the rest.
+        let raw = unsafe {
+            c::ib_umem_dmabuf_get_pinned(user.device, offset, length, fd, access.0 as c_int)
+        };
+        // SAFETY: That is an error, or starts with a pinned umem of the device.
+        unsafe { Self::own(user, raw.cast(), range.iova, page_sizes) }
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must be an error pointer, or a pinned umem of the command's device that has no owner.
+    unsafe fn own(
+        user: &Udata<'_>,
+        raw: *mut c::ib_umem,
+        iova: u64,
+        page_sizes: u64,
+    ) -> Result<Self> {
         // SAFETY: The device of a `Udata` is valid.
         let base = unsafe { base(user.device) };
         // SAFETY: As above.
         let device = unsafe { device::Device::get_device(base) };
-        let (length, flags) = (range.length as usize, access.0 as c_int);
-        // SAFETY: As above, and the core checks the range.
-        let raw = unsafe { c::rnic_umem_get(user.device, range.start, length, flags) };
         let mut this = Self {
             raw: NonNull::new(from_err_ptr(raw)?).ok_or(ENOMEM)?,
             page_size: 0,
@@ -64,9 +94,9 @@ impl Umem {
             _parent: unsafe { parent(user.device) },
         };
         // SAFETY: The umem is valid, and not shared yet.
-        this.page_size = unsafe {
-            c::ib_umem_find_best_pgsz(this.raw.as_ptr(), page_sizes as c_ulong, range.iova)
-        } as u64;
+        this.page_size =
+            unsafe { c::ib_umem_find_best_pgsz(this.raw.as_ptr(), page_sizes as c_ulong, iova) }
+                as u64;
         if this.page_size == 0 {
             return Err(EINVAL);
         }
@@ -103,7 +133,7 @@ impl Umem {
 
     /// Flips `bits` in the byte at `offset`, which nothing else should be writing.
     pub(crate) fn flip(&self, offset: usize, bits: u8) -> Result {
-        if !self.is_writable() {
+        if !self.is_writable() || self.raw().is_dmabuf() != 0 {
             return Err(EPERM);
         }
         let (raw, mut byte) = (self.raw.as_ptr(), 0u8);

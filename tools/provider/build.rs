@@ -76,7 +76,7 @@ fn generate() -> Result {
         .args(["--allowlist-var", "IBV_.*|VERBS_.*"])
         // libibverbs fills the commands in. The provider needs only their sizes.
         .arg("--opaque-type")
-        .arg("ibv_(alloc|create|get|modify|query|reg|rereg|resize)_(context|[a-z]{2,4})(_ex)?")
+        .arg("ibv_(alloc|create|get|modify|open|query|reg|rereg|resize)_(context|[a-z]{2,4})(_ex)?")
         .args(["--", "-fms-extensions", "-w"])
         .args(includes.iter().flat_map(|path| [Path::new("-I"), path]))
         .status()

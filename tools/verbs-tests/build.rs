@@ -12,6 +12,7 @@ fn main() {
     let status = Command::new("bindgen")
         .arg(&header)
         .args(["--allowlist-item", "(ibv|rdma|IBV)_.*"])
+        .args(["--allowlist-type", "ib_uverbs_advise_mr_advice"])
         .args(["--blocklist-function", "rdma_get_(local|peer)_addr"])
         .args(["--rust-target", "1.82", "--formatter", "none"])
         .args(["--no-prepend-enum-name", "--no-doc-comments"])

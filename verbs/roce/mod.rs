@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The RoCE v2 personality: its port, the GID table, address handles and multicast.
+//! The RoCE v2 personality: its port, the GID table, address handles, multicast and XRC domains.
 
 mod port;
 
@@ -8,14 +8,16 @@ pub(super) use self::port::Port;
 
 use super::Device;
 use crate::{
+    mm::Pd,
     qp::{encode_path, Qp, Roce},
     sys::rdma::{
         roce::{self, Source},
-        Gid, Path, Udata,
+        Driver as _, Gid, Path, Udata,
     },
     wr::{
         cmd::{GidAdd, GidDelete, NO_VLAN},
         limits::MAX_GIDS,
+        regs::Features,
         uabi::AhResponse,
     },
 };
@@ -49,6 +51,13 @@ impl roce::Driver for Device<Port> {
         user.respond(&AhResponse {
             path: encode_path(path),
         })
+    }
+
+    fn create_xrcd(&self) -> Result<Pd> {
+        if !self.adapter.features().contains(Features::XRC) {
+            return Err(EOPNOTSUPP);
+        }
+        self.create_pd(None).inspect(Pd::mark_resident)
     }
 
     fn attach(&self, qp: &Qp<Roce>, group: Gid) -> Result {

@@ -77,6 +77,8 @@ impl Personality for Port {
         (Counter::ACK_TIMEOUTS, c"ack_timeouts"),
         (Counter::DROPS, c"drops"),
         (Counter::HARMED, c"harmed"),
+        (Counter::PAGE_FAULTS, c"page_faults"),
+        (Counter::PAGES_INVALIDATED, c"pages_invalidated"),
     ];
 
     fn advertise(attributes: &mut ib_device_attr) {

@@ -9,6 +9,7 @@
 
 mod connection;
 mod memory;
+mod paging;
 mod queues;
 mod report;
 mod rnic;
@@ -17,6 +18,7 @@ mod service;
 
 pub use connection::*;
 pub use memory::*;
+pub use paging::*;
 pub use queues::*;
 pub use report::*;
 pub use rnic::*;
@@ -28,7 +30,7 @@ use super::{
     codes::*,
     event::Connection,
     flash::MAX_SERIAL,
-    limits::MAX_VECTORS,
+    limits::{BLOCK_PAGES, MAX_VECTORS},
     regs::Features,
     shape::{REPLIES, REQUESTS},
     Be16, Be32, Be64, Header, Plain,

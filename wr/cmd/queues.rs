@@ -241,6 +241,13 @@ layouts! {
         pub pd_id: Be32,
         pub ring_stag: Be32,
         pub context_handle: Be32,
+        /// If non-zero, it is an XRC SRQ, whose receives complete to this CQ. Its handle is then
+        /// its number on the wire, and its PD also serves the remote keys of requests that name it.
+        pub cq_handle: Be32,
+        /// The PD of the XRC targets that may use it.
+        pub xrc_domain: Be32,
+        /// Returned in its completion entries.
+        pub completion_context: Be64,
     }
 
     pub struct SrqCreateReply {

@@ -98,6 +98,8 @@ layouts! {
         pub page_size: Be32,
         /// From the flash, padded with zeros.
         pub serial: [u8; MAX_SERIAL],
+        /// With [`Features::CLOCK`], what a completion entry would have as its timestamp now.
+        pub clock: Be64,
     }
 
     /// Adds or removes an address or a route, or reports the link's state.
@@ -218,5 +220,9 @@ codes! {
         DROPS = 25,
         /// Packets that an injected fault has lost, reordered, duplicated or corrupted.
         HARMED = 26,
+        /// PAGE_FAULT events.
+        PAGE_FAULTS = 27,
+        /// Pages that PAGES_UNMAP has taken away.
+        PAGES_INVALIDATED = 28,
     }
 }

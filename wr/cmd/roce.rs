@@ -71,7 +71,7 @@ layouts! {
     /// They mean what they do in InfiniBand.
     pub struct QpAttributes {
         pub state: QpState,
-        /// The peer's rights: RDMA_WRITE, RDMA_READ_RESPONSE and ATOMIC.
+        /// The peer's rights: RDMA_WRITE, RDMA_READ_RESPONSE, ATOMIC and the two to flush.
         pub flags: QpFlags,
         pub qkey: Be32,
         pub path: Path,

@@ -72,7 +72,7 @@ impl Fault {
             Self::InsufficientIrd => 0x2006,
             Self::NoMatchingReadySignal => 0x2007,
             Self::Refused(violation) => match violation {
-                Violation::Local => 0x0000,
+                Violation::Local | Violation::Absent | Violation::NoSuchSrq(_) => 0x0000,
                 Violation::NotEnabled(_) => 0x0102,
                 Violation::CannotInvalidate(_) => 0x0109,
                 Violation::Misaligned => 0x0207,

@@ -20,13 +20,15 @@ pub fn state_name(state: QpState) -> String {
 /// The attributes that a move requires and those that it allows besides, if there is such a move.
 fn rule(kind: QpType, from: QpState, to: QpState) -> Option<(Given, Given)> {
     use {Given as G, QpState as S};
-    let (connected, reliable) = (!kind.is_datagram(), kind == QpType::RC);
+    let (connected, reliable) = (!kind.is_datagram(), kind.is_reliable());
+    let responds = reliable && kind != QpType::XRC_INITIATOR;
     let rights = G::ACCESS_FLAGS.when(connected) | G::QKEY.when(!connected);
     let port = G::PORT.when(kind != QpType::GSI);
-    let inbound = (G::MAX_DEST_RD_ATOMIC | G::MIN_RNR_TIMER).when(reliable);
-    let outbound = (G::TIMEOUT | G::RETRY_CNT | G::RNR_RETRY | G::MAX_QP_RD_ATOMIC).when(reliable);
+    let inbound = (G::MAX_DEST_RD_ATOMIC | G::MIN_RNR_TIMER).when(responds);
+    let retries = G::RETRY_CNT | G::RNR_RETRY | G::MAX_QP_RD_ATOMIC;
+    let outbound = (G::TIMEOUT | retries.when(kind != QpType::XRC_TARGET)).when(reliable);
     let migration = G::PATH_MIG_STATE.when(connected);
-    let running = G::CUR_STATE | rights | migration | G::MIN_RNR_TIMER.when(reliable);
+    let running = G::CUR_STATE | rights | migration | G::MIN_RNR_TIMER.when(responds);
     Some(match (from, to) {
         (_, S::IDLE) => (G::NONE, G::NONE),
         (S::IDLE, S::INIT) => (G::PKEY_INDEX | port | rights, G::NONE),
@@ -50,10 +52,7 @@ fn rule(kind: QpType, from: QpState, to: QpState) -> Option<(Given, Given)> {
 }
 
 fn names(attributes: Given) -> String {
-    let named = Given::NAMED
-        .iter()
-        .filter(|(bit, _)| attributes.contains(*bit));
-    Vec::from_iter(named.map(|(_, name)| format!("IBV_QP_{name}"))).join(", ")
+    Vec::from_iter(attributes.names().map(|name| format!("IBV_QP_{name}"))).join(", ")
 }
 
 /// What is wrong with a move, if the rules forbid it.

@@ -2,12 +2,12 @@
 
 //! A batch of sends in the making, from `ibv_wr_start` to `ibv_wr_complete`.
 //!
-//! One call names an operation, and the next give its data and a datagram's destination, in either
+//! One call names an operation, and the next give its data and its destination or SRQ, in either
 //! order. None can report an error, so the first is kept, and then nothing of the batch is posted.
 
 use crate::{context::Context, qp::BatchGuard, Errno, Result};
 use rnic_wr::{
-    codes::HeaderFlags,
+    codes::{HeaderFlags, QpType},
     limits::MAX_INLINE,
     queue::List,
     work::{Destination, SendRequest, Sge},
@@ -37,7 +37,7 @@ impl<'a> Batch<'a> {
     pub fn begin(&mut self, wr_id: u64, request: SendRequest) {
         self.end_request();
         self.begun = Some((wr_id, request));
-        self.unaddressed = self.guard.is_datagram();
+        self.unaddressed = self.guard.kind().is_datagram();
     }
 
     #[inline]
@@ -45,9 +45,22 @@ impl<'a> Batch<'a> {
         if !mem::take(&mut self.unaddressed) {
             return self.fail(Errno::INVALID);
         }
+        self.address(|request| request.set_destination(to));
+    }
+
+    #[inline]
+    pub fn set_srq(&mut self, number: u32) {
+        match self.guard.kind() {
+            QpType::XRC_INITIATOR => self.address(|request| request.page_count.set(number)),
+            _ => self.fail(Errno::INVALID),
+        }
+    }
+
+    #[inline]
+    fn address(&mut self, address: impl FnOnce(&mut SendRequest)) {
         match &mut self.begun {
-            Some((_, request)) => request.set_destination(to),
-            None => self.guard.step().address_last(to),
+            Some((_, request)) => address(request),
+            None => self.guard.step().address_last(address),
         }
     }
 

@@ -6,7 +6,7 @@ use crate::{
     sys::{Doorbell, RingMemory, SharedHints},
     Result,
 };
-use rnic_wr::{hint::Hint, ring::Word, shape::HINTS, uabi::UserRing};
+use rnic_wr::{hint::Hint, regs::Features, ring::Word, shape::HINTS, uabi::UserRing};
 use std::{
     sync::atomic::{AtomicU32, Ordering::Relaxed},
     thread,
@@ -23,6 +23,7 @@ pub struct Context {
     hints: SharedHints,
     memory: RingMemory,
     doorbell: Doorbell,
+    pub features: Features,
     /// The adapter looks for misuse.
     pub is_audited: bool,
     /// The hint ring's index when the last wait was over, or had timed out.
@@ -31,11 +32,14 @@ pub struct Context {
 
 impl Context {
     /// `command` gives the hint ring to the driver and maps the doorbell.
-    pub fn open(command: impl FnOnce(UserRing) -> Result<Doorbell>) -> Result<Self> {
+    pub fn open(command: impl FnOnce(UserRing) -> Result<(Doorbell, Features)>) -> Result<Self> {
         let memory = RingMemory::new(HINTS.end())?;
+        let hints = SharedHints::new()?;
+        let (doorbell, features) = command(memory.user_ring())?;
         Ok(Self {
-            hints: SharedHints::new()?,
-            doorbell: command(memory.user_ring())?,
+            hints,
+            doorbell,
+            features,
             is_audited: HINTS.load(&memory, Word::State) != 0,
             awaited: AtomicU32::new(0),
             memory,

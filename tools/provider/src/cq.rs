@@ -5,15 +5,17 @@
 use crate::{
     backlog::Backlog,
     context::Context,
+    domain::Domain,
     fork::{Creator, ForkMutex},
     sources::{Source, SourceId, Sources},
-    sys::RingMemory,
+    sys::{Resource, RingMemory},
     Errno, Result,
 };
 use rnic_wr::{
     codes::Notify,
     completion::Completion,
     hint::Hint,
+    ledger::Ledger as _,
     ring::{Arming, Consumer, Word},
     shape::completion_ring,
     uabi::UserRing,
@@ -30,6 +32,7 @@ struct State {
     backlog: Backlog,
     /// Set by a purge, until a poll has emptied the backlog and released the slots.
     purged: bool,
+    domain: Domain,
 }
 
 /// Gives the adapter the slots of consumed CQEs. It is not given one for each CQE in the backlog, so
@@ -65,6 +68,7 @@ impl State {
                 waiting = waiting.checked_sub(1)?;
                 Some(self.next_in_ring())
             });
+            release(&self.consumer, &self.backlog, &self.memory);
             let completed = match cqe {
                 Some(cqe) => self.sources.complete(&cqe).map(|done| (done, cqe)),
                 None if !abandoned => break,
@@ -85,7 +89,7 @@ impl State {
         Ok(count)
     }
 
-    /// Drops the CQEs of one queue. It writes nothing that the adapter or another process sees.
+    /// Drops the CQEs and the requests of one queue. It writes nothing that the adapter or another process sees.
     fn purge(&mut self, id: SourceId) {
         self.purged = true;
         let room = self
@@ -108,6 +112,9 @@ impl State {
                 srq.complete(&cqe);
             }
         }
+        if let Source::Own(ledger) = &mut row.source {
+            ledger.discard();
+        }
     }
 }
 
@@ -115,27 +122,33 @@ pub struct Cq(ForkMutex<State>);
 
 impl Cq {
     /// `command` creates the CQ in the kernel.
-    pub fn create(entries: u32, command: impl FnOnce(UserRing) -> Result) -> Result<Self> {
-        let ring = completion_ring(entries)?;
-        let memory = RingMemory::new(ring.end())?;
+    pub fn create(
+        entries: u32,
+        domain: Domain,
+        command: impl FnOnce(UserRing) -> Result,
+    ) -> Result<Self> {
+        let (ring, threading) = (completion_ring(entries)?, domain.threading);
+        let memory = domain.ring(Resource::Cq, ring.end())?;
         let mut backlog = Backlog::default();
         backlog.reserve(ring.depth())?;
         command(memory.user_ring())?;
-        Ok(Self(ForkMutex::new(State {
+        let state = State {
             consumer: Consumer::new(ring),
             arming: Arming::default(),
             sources: Sources::default(),
             memory,
             backlog,
             purged: false,
-        })))
+            domain,
+        };
+        Ok(Self(ForkMutex::new(state, threading)))
     }
 
     /// Moves to a new ring. `command` has the adapter copy the waiting CQEs there.
     pub fn resize(&self, entries: u32, command: impl FnOnce(UserRing) -> Result) -> Result {
         let ring = completion_ring(entries)?;
-        let memory = RingMemory::new(ring.end())?;
         let state = &mut *self.0.lock();
+        let memory = state.domain.ring(Resource::Cq, ring.end())?;
         state.backlog.reserve(ring.depth())?;
         let mut consumer = state.consumer.clone();
         consumer.move_to(ring, &memory);
@@ -148,7 +161,7 @@ impl Cq {
     }
 
     pub fn arm(&self, when: Notify) {
-        let state = &mut *self.0.lock();
+        let state = &mut *self.0.own();
         state.arming.arm(state.consumer.ring(), &state.memory, when);
     }
 
@@ -160,7 +173,7 @@ impl Cq {
         most: usize,
         mut deliver: impl FnMut(usize, Completion, &Cqe),
     ) -> Result<usize> {
-        let state = &mut *self.0.lock();
+        let state = &mut *self.0.own();
         let (Ok(mut waiting), false) = (state.consumer.pending(&state.memory), state.purged) else {
             return state.poll_slow(most, deliver);
         };
@@ -171,13 +184,12 @@ impl Cq {
         let mut count = 0;
         while waiting > 0 && count < most {
             waiting -= 1;
-            let cqe = state.next_in_ring();
+            let cqe = state.consumer.take(&state.memory);
             if let Some(completion) = state.sources.complete(&cqe) {
                 deliver(count, completion, &cqe);
                 count += 1;
             }
         }
-        state.consumer.release(&state.memory);
         Ok(count)
     }
 }
@@ -198,7 +210,7 @@ impl Attachment {
         })
     }
 
-    /// Drops the queue's waiting CQEs.
+    /// Drops the queue's waiting CQEs, and forgets its requests.
     pub fn purge(&self) {
         let inherited = !self.creator.is_current();
         let state = &mut *self.cq.0.lock();

@@ -6,13 +6,10 @@
 //! Either process may go on using a QP, CQ or SRQ, but not both. Both may use the context, and either
 //! may destroy any object.
 
-use crate::lock;
+use crate::sys::{Guard, Lock, Threading};
 use std::{
     process,
-    sync::{
-        atomic::{AtomicBool, Ordering},
-        Mutex, MutexGuard, TryLockError,
-    },
+    sync::atomic::{AtomicBool, Ordering},
     thread,
     time::{Duration, Instant},
 };
@@ -34,7 +31,7 @@ impl Creator {
 /// A mutex that a thread of the parent may have held at the fork. The child lacks that thread, so
 /// there it stays locked.
 pub struct ForkMutex<T> {
-    mutex: Mutex<T>,
+    lock: Lock<T>,
     /// The last wait timed out, so the next need not be as long.
     timed_out: AtomicBool,
 }
@@ -42,23 +39,28 @@ pub struct ForkMutex<T> {
 impl<T> ForkMutex<T> {
     const TIMEOUT: Duration = Duration::from_secs(1);
 
-    pub fn new(value: T) -> Self {
+    pub fn new(value: T, threading: Threading) -> Self {
         Self {
-            mutex: Mutex::new(value),
+            lock: Lock::new(value, threading),
             timed_out: AtomicBool::new(false),
         }
     }
 
-    #[inline]
-    pub fn lock(&self) -> MutexGuard<'_, T> {
-        lock(&self.mutex)
+    /// For the data path.
+    #[inline(always)]
+    pub fn own(&self) -> Guard<'_, T> {
+        self.lock.own()
+    }
+
+    pub fn lock(&self) -> Guard<'_, T> {
+        self.lock.lock()
     }
 
     /// Whether it stays locked for so long that its holder must be gone.
     pub fn is_stuck(&self) -> bool {
         let start = Instant::now();
         let stuck = loop {
-            if !matches!(self.mutex.try_lock(), Err(TryLockError::WouldBlock)) {
+            if !self.lock.is_held() {
                 break false;
             }
             if self.timed_out.load(Ordering::Relaxed) || start.elapsed() > Self::TIMEOUT {

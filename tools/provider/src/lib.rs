@@ -9,8 +9,8 @@
 //! [`ffi`] has the entry points that libibverbs calls, and [`sys`] the bindings and the mappings.
 //! The rest is safe code, which takes each kernel command that it needs as a closure.
 //!
-//! Lock order: a CQ, then one work queue or SRQ. Two more locks are held while the program runs,
-//! before these: an extended CQ's current entry, and a QP's batch lock.
+//! Lock order: a CQ, then an SRQ. A work queue's lock is for its posters alone. Two more locks are
+//! held while the program runs, before these: an extended CQ's current entry, and a QP's batch lock.
 
 #![deny(unsafe_code)]
 
@@ -18,12 +18,13 @@ mod backlog;
 mod batch;
 mod context;
 mod cq;
+mod domain;
 mod error;
 #[allow(unsafe_code)]
 mod ffi;
 mod fork;
+mod ledger;
 mod qp;
-mod queues;
 mod request;
 mod sources;
 mod srq;
@@ -32,19 +33,12 @@ mod sys;
 mod wc;
 
 use error::{Errno, Result};
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// Takes a lock. None can be poisoned, as a panic would abort at the C boundary.
-#[inline]
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// A table with a default element for each slot of `ring`.
-fn per_slot<T: Clone + Default>(ring: &rnic_wr::ring::Ring) -> Result<Box<[T]>> {
+fn per_slot<T: Default>(ring: &rnic_wr::ring::Ring) -> Result<Box<[T]>> {
     let slots = ring.depth() as usize;
     let mut table = Vec::new();
     table.try_reserve_exact(slots)?;
-    table.resize(slots, T::default());
+    table.resize_with(slots, T::default);
     Ok(table.into_boxed_slice())
 }

@@ -5,113 +5,146 @@
 use crate::{
     context::Context,
     cq::{Attachment, Cq},
-    lock,
-    queues::{Queue, Queues},
+    domain::Domain,
+    ledger::SharedLedger,
     sources::{Source, SourceId},
     srq::Srq,
-    sys::c,
+    sys::{c, Guard, Lock, Resource, RingMemory},
     Errno, Result,
 };
 use rnic_wr::{
     codes::{HeaderFlags, QpType},
     hint::Hint,
-    queue::List,
+    queue::{List, WorkQueue},
     shape::{QpShape, QueueShape},
     uabi::CreateQp,
-    work::{Destination, SendRequest},
+    work::SendRequest,
 };
-use std::{
-    mem::replace,
-    sync::{Arc, Mutex, MutexGuard},
-};
+use std::{mem::replace, sync::Arc};
 
-/// What a QP is made from.
+/// What a QP is made from. The default is an XRC target's, but for its type.
+#[derive(Default)]
 pub struct QpInit<'a> {
     pub kind: QpType,
     /// A new iWARP QP is in INIT, and so takes receives.
-    pub starts_in_reset: bool,
+    pub starts_in_init: bool,
     pub capacities: c::ibv_qp_cap,
-    pub send_cq: &'a Arc<Cq>,
-    pub receive_cq: &'a Arc<Cq>,
+    pub send_cq: Option<&'a Arc<Cq>>,
+    pub receive_cq: Option<&'a Arc<Cq>>,
     pub srq: Option<&'a Arc<Srq>>,
     pub signal_all: bool,
+    pub domain: Domain,
+}
+
+struct Queue {
+    work: WorkQueue<SharedLedger>,
+    /// Whether requests may be posted.
+    open: bool,
+    /// Whether the requests that are pushed but not submitted belong to an unfinished batch.
+    in_batch: bool,
 }
 
 pub struct Qp {
-    queues: Arc<Queues>,
-    attachments: [Attachment; 2],
+    send: Lock<Queue>,
+    receive: Lock<Queue>,
+    attachments: [Option<Attachment>; 2],
+    memory: RingMemory,
     /// Held throughout a batch.
-    batch_lock: Mutex<()>,
+    batch_lock: Lock<()>,
     hint: Hint,
     kind: QpType,
     /// The flags that every send has.
     flags: HeaderFlags,
-    has_srq: bool,
+    takes_receives: bool,
+    _domain: Domain,
 }
 
 impl Qp {
     /// `command` creates the QP in the kernel and returns its number.
     pub fn create(init: QpInit, command: impl FnOnce(CreateQp) -> Result<u32>) -> Result<Self> {
-        let cap = init.capacities;
+        let (cap, threading) = (init.capacities, init.domain.threading);
+        let takes_receives = init.receive_cq.is_some() && init.srq.is_none();
         let shape = QpShape::new(
             QueueShape::send(cap.max_send_wr, cap.max_send_sge, cap.max_inline_data)?,
-            match init.srq {
-                Some(_) => QueueShape::receive(0, 0)?,
-                None => QueueShape::receive(cap.max_recv_wr, cap.max_recv_sge)?,
+            match takes_receives {
+                true => QueueShape::receive(cap.max_recv_wr, cap.max_recv_sge)?,
+                false => QueueShape::receive(0, 0)?,
             },
         );
-        let queues = Arc::new(Queues::new(shape, !init.starts_in_reset)?);
-        let receives = match init.srq {
+        let memory = init.domain.ring(Resource::Qp, shape.bytes())?;
+        let (sends, receives) = (
+            SharedLedger::new(&shape.send.ring)?,
+            SharedLedger::new(&shape.receive.ring)?,
+        );
+        let source = match init.srq {
             Some(srq) => Source::Shared(srq.clone()),
-            None => Source::Receive(queues.clone()),
+            None => Source::Own(receives.clone()),
         };
-        let send = Attachment::new(init.send_cq, Source::Send(queues.clone()))?;
-        let receive = Attachment::new(init.receive_cq, receives)?;
+        let attach =
+            |cq: Option<&Arc<Cq>>, source| cq.map(|cq| Attachment::new(cq, source)).transpose();
+        let attachments = [
+            attach(init.send_cq, Source::Own(sends.clone()))?,
+            attach(init.receive_cq, source)?,
+        ];
+        let [send_id, receive_id] = attachments
+            .each_ref()
+            .map(|own| own.as_ref().map(|own| own.id));
         let number = command(CreateQp {
-            ring: queues.memory.user_ring(),
-            completion_context: SourceId::completion_context(send.id, receive.id),
+            ring: memory.user_ring(),
+            completion_context: SourceId::completion_context(send_id, receive_id),
         })?;
-        queues.qp_number.get_or_init(|| number);
+        let queue = |shape, ledger: SharedLedger| {
+            ledger.qp_number().get_or_init(|| number);
+            let queue = Queue {
+                work: WorkQueue::new(shape, ledger),
+                open: init.starts_in_init,
+                in_batch: false,
+            };
+            Lock::new(queue, threading)
+        };
         Ok(Self {
-            queues,
-            attachments: [send, receive],
-            batch_lock: Mutex::default(),
+            send: queue(shape.send, sends),
+            receive: queue(shape.receive, receives),
+            attachments,
+            memory,
+            batch_lock: Lock::new((), threading),
             hint: Hint::Qp(number),
             kind: init.kind,
             flags: HeaderFlags::SIGNALED.when(init.signal_all),
-            has_srq: init.srq.is_some(),
+            takes_receives,
+            _domain: init.domain,
         })
     }
 
     /// Runs `command`, which moves the QP to RESET, and forgets its requests and completions.
     pub fn reset(&self, command: impl FnOnce() -> Result) -> Result {
         // A request posted meanwhile might be forgotten here but not by the adapter.
-        let queues = [&self.queues.send, &self.queues.receive];
-        let was_open = queues.map(|queue| replace(&mut lock(queue).open, false));
+        let queues = [&self.send, &self.receive];
+        let was_open = queues.map(|queue| replace(&mut queue.lock().open, false));
         if let Err(error) = command() {
             for (queue, open) in queues.into_iter().zip(was_open) {
-                lock(queue).open = open;
+                queue.lock().open = open;
             }
             return Err(error);
         }
-        for (queue, attachment) in queues.into_iter().zip(&self.attachments) {
-            attachment.purge();
-            lock(queue).work.discard();
-        }
+        self.attachments
+            .iter()
+            .flatten()
+            .for_each(Attachment::purge);
         Ok(())
     }
 
     /// Takes requests again, after a move to any state but RESET.
     pub fn reopen(&self) {
-        lock(&self.queues.send).open = true;
-        lock(&self.queues.receive).open = true;
+        self.send.lock().open = true;
+        self.receive.lock().open = true;
     }
 
     // Under an emulator a call and its return cost as much as this function.
     #[inline(always)]
     pub fn sends(&self) -> Posting<'_> {
         loop {
-            let queue = lock(&self.queues.send);
+            let queue = self.send.own();
             if !queue.in_batch {
                 return self.sends_to(queue);
             }
@@ -125,14 +158,14 @@ impl Qp {
     pub fn start_batch(&self) -> BatchGuard<'_> {
         BatchGuard {
             qp: self,
-            _guard: lock(&self.batch_lock),
+            _guard: self.batch_lock.own(),
         }
     }
 
     #[inline]
-    fn sends_to<'a>(&'a self, queue: MutexGuard<'a, Queue>) -> Posting<'a> {
+    fn sends_to<'a>(&'a self, queue: Guard<'a, Queue>) -> Posting<'a> {
         Posting {
-            accepts: queue.open && queue.work.state(&self.queues.memory).takes_sends(),
+            accepts: queue.open && queue.work.state(&self.memory).takes_sends(),
             queue,
             qp: self,
         }
@@ -140,9 +173,9 @@ impl Qp {
 
     #[inline]
     pub fn receives(&self) -> Posting<'_> {
-        let queue = lock(&self.queues.receive);
+        let queue = self.receive.own();
         Posting {
-            accepts: queue.open && !self.has_srq,
+            accepts: queue.open && self.takes_receives,
             queue,
             qp: self,
         }
@@ -153,19 +186,19 @@ impl Qp {
 /// poll in between.
 pub struct BatchGuard<'a> {
     qp: &'a Qp,
-    _guard: MutexGuard<'a, ()>,
+    _guard: Guard<'a, ()>,
 }
 
 impl<'a> BatchGuard<'a> {
     #[inline]
-    pub fn is_datagram(&self) -> bool {
-        self.qp.kind.is_datagram()
+    pub fn kind(&self) -> QpType {
+        self.qp.kind
     }
 
     /// For requests that stay pushed but not submitted.
     #[inline]
     pub fn step(&self) -> Posting<'a> {
-        let mut queue = lock(&self.qp.queues.send);
+        let mut queue = self.qp.send.own();
         queue.in_batch = true;
         self.qp.sends_to(queue)
     }
@@ -182,14 +215,14 @@ impl<'a> BatchGuard<'a> {
 /// Requests on their way into a work queue, which is locked meanwhile.
 pub struct Posting<'a> {
     qp: &'a Qp,
-    queue: MutexGuard<'a, Queue>,
+    queue: Guard<'a, Queue>,
     accepts: bool,
 }
 
 impl Posting<'_> {
     #[inline]
-    pub fn is_datagram(&self) -> bool {
-        self.qp.kind.is_datagram()
+    pub fn kind(&self) -> QpType {
+        self.qp.kind
     }
 
     /// Fails if the QP's state rules out posting.
@@ -210,26 +243,26 @@ impl Posting<'_> {
         self.admit()?;
         Errno::INVALID.unless(self.qp.kind.allows(request.kind()))?;
         request.header.flags |= self.qp.flags;
-        let (work, memory) = (&mut self.queue.work, &self.qp.queues.memory);
+        let (work, memory) = (&mut self.queue.work, &self.qp.memory);
         Ok(work.push_send(memory, wr_id, request, list, data)?)
     }
 
-    /// Gives the send that was pushed last its destination.
+    /// Has `address` say where the send that was pushed last goes.
     #[inline]
-    pub fn address_last(&mut self, to: &Destination) {
-        self.queue.work.address_last(&self.qp.queues.memory, to);
+    pub fn address_last(&mut self, address: impl FnOnce(&mut SendRequest)) {
+        self.queue.work.address_last(&self.qp.memory, address);
     }
 
     #[inline]
     pub fn push_receive(&mut self, wr_id: u64, list: impl List) -> Result {
         self.admit()?;
-        let memory = &self.qp.queues.memory;
+        let memory = &self.qp.memory;
         Ok(self.queue.work.push_receive(memory, wr_id, list)?)
     }
 
     #[inline(always)]
     pub fn submit(mut self, context: &Context) {
-        if self.queue.work.submit(&self.qp.queues.memory) | context.is_audited {
+        if self.queue.work.submit(&self.qp.memory) | context.is_audited {
             drop(self.queue);
             match context.is_audited {
                 true => context.audit(self.qp.hint),

@@ -2,10 +2,11 @@
 
 //! The verbs operations as send queue requests, for `ibv_post_send` and `ibv_wr_*` alike.
 
-use crate::sys::c;
+use crate::{sys::c, Errno, Result};
 use rnic_wr::{
     codes::{HeaderFlags, MemFlags, WrType},
     work::SendRequest,
+    Be64,
 };
 
 /// A work request's `ibv_send_flags`.
@@ -111,6 +112,28 @@ impl Flags {
             argument: compare.into(),
             ..self.remote(WrType::COMPARE_SWAP, at)
         }
+    }
+
+    #[inline]
+    pub fn atomic_write(self, at: Remote, data: [u8; 8]) -> SendRequest {
+        SendRequest {
+            operand: Be64::from_bytes(data),
+            ..self.remote(WrType::ATOMIC_WRITE, at)
+        }
+    }
+
+    /// `types` are `ibv_placement_type`s, and `level` is an `ibv_selectivity_level`.
+    pub fn flush(self, at: Remote, length: u64, types: u32, level: u32) -> Result<SendRequest> {
+        let (global, persistent) = (c::IBV_FLUSH_GLOBAL, c::IBV_FLUSH_PERSISTENT);
+        Errno::INVALID
+            .unless((1..=global | persistent).contains(&types) && level <= c::IBV_FLUSH_MR)?;
+        Ok(SendRequest {
+            operand: length.into(),
+            argument: u64::from(level == c::IBV_FLUSH_MR).into(),
+            access: MemFlags::FLUSH_GLOBAL.when(types & global != 0)
+                | MemFlags::FLUSH_PERSISTENT.when(types & persistent != 0),
+            ..self.remote(WrType::FLUSH, at)
+        })
     }
 
     #[inline]

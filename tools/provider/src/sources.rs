@@ -4,40 +4,35 @@
 //!
 //! A QP's `completion_context`, which every CQE carries, is the [`SourceId`]s of its two queues.
 
-use crate::{backlog::Chain, lock, queues::Queues, srq::Srq, Errno, Result};
-use rnic_wr::{codes::WrType, completion::Completion, work::Cqe};
+use crate::{backlog::Chain, ledger::SharedLedger, srq::Srq, Errno, Result};
+use rnic_wr::{codes::WrType, completion::Completion, ledger::Ledger as _, work::Cqe};
 use std::sync::Arc;
 
 /// A queue that completes into a CQ.
 pub enum Source {
-    Send(Arc<Queues>),
-    Receive(Arc<Queues>),
+    Own(SharedLedger),
     Shared(Arc<Srq>),
 }
 
 impl Source {
     #[inline]
-    fn complete(&self, cqe: &Cqe) -> Option<Completion> {
-        let queue = match self {
-            Self::Send(queues) => &queues.send,
-            Self::Receive(queues) => &queues.receive,
-            Self::Shared(srq) => return srq.complete(cqe),
-        };
-        lock(queue).work.complete(cqe)
+    fn complete(&mut self, cqe: &Cqe) -> Option<Completion> {
+        match self {
+            Self::Own(ledger) => ledger.complete(cqe),
+            Self::Shared(srq) => srq.complete(cqe),
+        }
     }
 
     /// Retires the oldest request as flushed, with a CQE that has only the QP's number.
-    fn flush(&self) -> Option<(Completion, Cqe)> {
-        let (queues, queue) = match self {
-            Self::Send(queues) => (queues, &queues.send),
-            Self::Receive(queues) => (queues, &queues.receive),
-            Self::Shared(_) => return None,
+    fn flush(&mut self) -> Option<(Completion, Cqe)> {
+        let Self::Own(ledger) = self else {
+            return None;
         };
         let cqe = Cqe {
-            handle: (*queues.qp_number.get()?).into(),
+            handle: (*ledger.qp_number().get()?).into(),
             ..Cqe::default()
         };
-        Some((lock(queue).work.flush()?, cqe))
+        Some((ledger.flush()?, cqe))
     }
 }
 
@@ -46,9 +41,10 @@ impl Source {
 pub struct SourceId(u32);
 
 impl SourceId {
-    /// The `completion_context` of a QP with these two queues.
-    pub fn completion_context(send: Self, receive: Self) -> u64 {
-        (u64::from(send.0) << 32) | u64::from(receive.0)
+    /// The `completion_context` of a QP with these queues, or of an XRC SRQ.
+    pub fn completion_context(send: Option<Self>, receive: Option<Self>) -> u64 {
+        let [send, receive] = [send, receive].map(|id| id.map_or(0, |id| u64::from(id.0)));
+        (send << 32) | receive
     }
 
     #[inline]
@@ -121,7 +117,7 @@ impl Sources {
     pub fn flush(&mut self) -> Option<(Completion, Cqe)> {
         let mut indices = (self.flushing..self.rows.len()).chain(0..self.flushing);
         indices.find_map(|index| {
-            let flushed = self.rows[index].as_ref()?.source.flush()?;
+            let flushed = self.rows[index].as_mut()?.source.flush()?;
             self.flushing = index;
             Some(flushed)
         })

@@ -41,6 +41,8 @@ pub fn work_completion(completion: Completion, cqe: &Cqe) -> c::ibv_wc {
             Opcode::Read => c::IBV_WC_RDMA_READ,
             Opcode::CompareSwap => c::IBV_WC_COMP_SWAP,
             Opcode::FetchAdd => c::IBV_WC_FETCH_ADD,
+            Opcode::Flush => c::IBV_WC_FLUSH,
+            Opcode::AtomicWrite => c::IBV_WC_ATOMIC_WRITE,
             Opcode::Bind => c::IBV_WC_BIND_MW,
             Opcode::Invalidate => c::IBV_WC_LOCAL_INV,
             Opcode::Receive => c::IBV_WC_RECV,

@@ -17,6 +17,7 @@ const IPV4_BYTES: usize = 20;
 const IPV6_BYTES: usize = 40;
 const UDP_BYTES: usize = 8;
 const ICRC_BYTES: usize = 4;
+const RC_FLUSH: u8 = 0x1c;
 
 /// The fields of a frame's Ethernet, IP and UDP headers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,7 +72,7 @@ fn put(out: &mut &mut [u8], bytes: &[u8]) {
 }
 
 /// The CRC of an IP packet up to its padding, with ones for the fields that a router may change.
-fn icrc(packet: &[u8], ip_header: usize) -> [u8; ICRC_BYTES] {
+fn icrc(packet: &[u8], ip_header: usize, as_rxe: bool) -> [u8; ICRC_BYTES] {
     let (headers, rest) = packet.split_at(ip_header + UDP_BYTES + BTH_BYTES);
     // The first eight stand for InfiniBand's local route header.
     let mut masked = [0xff; 8 + IPV6_BYTES + UDP_BYTES + BTH_BYTES];
@@ -93,6 +94,9 @@ fn icrc(packet: &[u8], ip_header: usize) -> [u8; ICRC_BYTES] {
     let mut crc = crc32fast::Hasher::new();
     crc.update(masked);
     crc.update(rest);
+    if as_rxe {
+        crc.update(&packet[ip_header + UDP_BYTES..]);
+    }
     crc.finalize().to_le_bytes()
 }
 
@@ -183,7 +187,7 @@ impl Envelope {
             payload(data);
             tail.fill(0);
             let (covered, crc) = frame[ethernet..].split_at_mut(ip_header + udp - ICRC_BYTES);
-            crc.copy_from_slice(&icrc(covered, ip_header));
+            crc.copy_from_slice(&icrc(covered, ip_header, packet.rxe_icrc));
         };
         (ethernet + ip_header + udp, write)
     }
@@ -252,7 +256,8 @@ impl<'a> Frame<'a> {
         });
         let parts = packet.and_then(<[u8]>::split_last_chunk);
         let (covered, crc) = parts.ok_or(Malformed::Length)?;
-        if icrc(covered, self.ip_header) != *crc {
+        let matches = |as_rxe| icrc(covered, self.ip_header, as_rxe) == *crc;
+        if !(matches(false) || (covered[bth] == RC_FLUSH && matches(true))) {
             return Err(Malformed::Icrc);
         }
         Packet::decode(&covered[bth..]).ok_or(Malformed::Headers)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! RoCE v2 without I/O: frames, packets, and the two halves of an RC or UC QP.
+//! RoCE v2 without I/O: frames, packets, and the two halves of a connected QP.
 //!
 //! A [`Requester`] cuts requests into [`Packet`]s and takes the responses. A [`Responder`] carries
 //! out a peer's packets and makes the responses. Neither holds a payload: each names the memory,
@@ -21,7 +21,16 @@ pub use psn::Psn;
 pub use requester::{Cause, Failure, Requester, Timers};
 pub use responder::{Fault, Responder};
 
-use rnic_transport::{Buffer, Violation};
+use rnic_transport::{Buffer, Flush, QueuePair, Violation};
+
+/// What a responder needs of its QP beyond any transport's needs.
+pub trait Target: QueuePair {
+    /// Has an XRC target use an SRQ of its domain, and the keys of that SRQ's PD.
+    fn select(&mut self, srq: u32) -> Result<(), Violation>;
+
+    /// Checks the rights for a flush. All that came before it has been placed.
+    fn check_flush(&mut self, key: u32, address: u64, flush: Flush) -> Result<(), Violation>;
+}
 
 /// Moves a packet's payload, which has this offset and length in a buffer of the QP.
 pub trait Payload<Q>: FnOnce(&mut Q, Buffer, u64, u32) -> Result<(), Violation> {}

@@ -3,7 +3,7 @@
 //! InfiniBand's transport headers: the BTH, and those that its opcode calls for.
 
 use crate::Psn;
-use rnic_transport::Atomic;
+use rnic_transport::{Atomic, Flush};
 
 pub const MULTICAST_QP: u32 = 0xff_ffff;
 pub(crate) const BTH_BYTES: usize = 12;
@@ -18,7 +18,20 @@ pub enum Service {
     Rc = 0x00,
     Uc = 0x20,
     Ud = 0x60,
+    Xrc = 0xa0,
 }
+
+impl Service {
+    #[inline]
+    pub fn is_reliable(self) -> bool {
+        matches!(self, Self::Rc | Self::Xrc)
+    }
+}
+
+/// The FETH: two placement types, and the selectivity level of a whole region.
+const GLOBAL: u32 = 0x1;
+const PERSISTENT: u32 = 0x2;
+const WHOLE_REGION: u32 = 0x10;
 
 /// The low five bits of an opcode. Sends and writes have six each, in the order of [`position`].
 mod op {
@@ -38,6 +51,8 @@ mod op {
     pub const RESERVED: u8 = 0x15;
     pub const SEND_LAST_INVALIDATE: u8 = 0x16;
     pub const SEND_ONLY_INVALIDATE: u8 = 0x17;
+    pub const FLUSH: u8 = 0x1c;
+    pub const ATOMIC_WRITE: u8 = 0x1d;
 }
 
 /// Which of a send's or a write's six opcodes a packet has.
@@ -56,8 +71,12 @@ pub struct Packet {
     /// The QP that it is for.
     pub qp: u32,
     pub psn: Psn,
+    /// In an XRC request, the SRQ that it is for.
+    pub srq: u32,
     pub solicited: bool,
     pub ack_request: bool,
+    /// Of a FLUSH: its ICRC goes over its transport headers a second time, which is rxe's mistake.
+    pub rxe_icrc: bool,
     /// The bytes of payload, without padding.
     pub length: u32,
     /// The consecutive packets of one message that it stands for. On a wire it is 1.
@@ -84,12 +103,18 @@ pub enum Body {
         address: u64,
         atomic: Atomic,
     },
+    Flush {
+        key: u32,
+        address: u64,
+        flush: Flush,
+    },
+    AtomicWrite(Reth, [u8; 8]),
     Datagram {
         qkey: u32,
         source_qp: u32,
         immediate: Option<[u8; 4]>,
     },
-    /// An RC request of a kind that this crate does not know.
+    /// A reliable request of a kind that this crate does not know.
     Unsupported,
     ReadResponse {
         first: bool,
@@ -162,9 +187,9 @@ impl Syndrome {
     }
 }
 
-/// Encoded transport headers. The longest are an atomic's.
+/// Encoded transport headers. The longest are those of an atomic on XRC.
 pub(crate) struct Headers {
-    bytes: [u8; BTH_BYTES + 28],
+    bytes: [u8; BTH_BYTES + 32],
     length: usize,
 }
 
@@ -248,9 +273,15 @@ impl Body {
     }
 
     fn has_payload(&self) -> bool {
-        !matches!(
+        !self.has_response() && !matches!(self, Self::AtomicAck { .. } | Self::Ack { .. })
+    }
+
+    /// Whether it is a request that is answered with more than an ACK.
+    #[inline]
+    pub fn has_response(&self) -> bool {
+        matches!(
             self,
-            Self::Read(_) | Self::Atomic { .. } | Self::AtomicAck { .. } | Self::Ack { .. }
+            Self::Read(_) | Self::Atomic { .. } | Self::Flush { .. } | Self::AtomicWrite(..)
         )
     }
 
@@ -295,6 +326,27 @@ impl Body {
                 out.put(operand.to_be_bytes());
                 out.put(compare.to_be_bytes());
                 operation
+            }
+            Self::Flush {
+                key,
+                address,
+                flush,
+            } => {
+                let feth = (GLOBAL * u32::from(flush.global))
+                    | (PERSISTENT * u32::from(flush.persistent))
+                    | flush.length.map_or(WHOLE_REGION, |_| 0);
+                out.put(feth.to_be_bytes());
+                out.put_reth(Reth {
+                    address,
+                    key,
+                    length: flush.length.unwrap_or(0),
+                });
+                op::FLUSH
+            }
+            Self::AtomicWrite(reth, data) => {
+                out.put_reth(reth);
+                out.put(data);
+                op::ATOMIC_WRITE
             }
             Self::Datagram {
                 qkey,
@@ -373,6 +425,21 @@ impl Body {
                     atomic,
                 }
             }
+            (_, op::FLUSH) => match (from.u32()? & 0x3f, from.reth()?) {
+                (feth, reth) if (1..=GLOBAL | PERSISTENT).contains(&(feth & !WHOLE_REGION)) => {
+                    Self::Flush {
+                        key: reth.key,
+                        address: reth.address,
+                        flush: Flush {
+                            global: feth & GLOBAL != 0,
+                            persistent: feth & PERSISTENT != 0,
+                            length: (feth & WHOLE_REGION == 0).then_some(reth.length),
+                        },
+                    }
+                }
+                _ => Self::Unsupported,
+            },
+            (_, op::ATOMIC_WRITE) => Self::AtomicWrite(from.reth()?, from.take()?),
             (_, op::RESPONSE_FIRST..=op::RESPONSE_ONLY) => {
                 let msn = from.when(operation != op::RESPONSE_MIDDLE, Reader::positive_aeth)?;
                 Self::ReadResponse {
@@ -403,8 +470,10 @@ impl Packet {
             service,
             qp,
             psn,
+            srq: 0,
             solicited: false,
             ack_request: false,
+            rxe_icrc: false,
             length: 0,
             count: 1,
             body,
@@ -418,7 +487,7 @@ impl Packet {
 
     pub(crate) fn encode(&self) -> Headers {
         let mut out = Headers {
-            bytes: [0; BTH_BYTES + 28],
+            bytes: [0; BTH_BYTES + 32],
             length: 0,
         };
         // A QP without an alternate path is in the migrated state.
@@ -427,6 +496,9 @@ impl Packet {
         out.put(PKEY.to_be_bytes());
         out.put_pair(0, self.qp);
         out.put_pair(u8::from(self.ack_request) << 7, self.psn.get());
+        if self.service == Service::Xrc && !self.body.is_response() {
+            out.put_pair(0, self.srq);
+        }
         out.bytes[0] = self.service as u8 | self.body.encode(&mut out);
         out
     }
@@ -437,14 +509,18 @@ impl Packet {
         let [opcode, flags] = from.take()?;
         let pkey = u16::from_be_bytes(from.take()?);
         let ((_, qp), (request, psn)) = (from.pair()?, from.pair()?);
-        let services = [Service::Rc, Service::Uc, Service::Ud];
+        let services = [Service::Rc, Service::Uc, Service::Ud, Service::Xrc];
         let service = services
             .into_iter()
             .find(|own| *own as u8 == opcode & 0xe0)?;
-        let body = Body::decode(service, opcode & 0x1f, &mut from)?;
+        let operation = opcode & 0x1f;
+        let is_request = !(op::RESPONSE_FIRST..=op::ATOMIC_ACK).contains(&operation);
+        let xrceth = from.when(service == Service::Xrc && is_request, Reader::pair)?;
+        let body = Body::decode(service, operation, &mut from)?;
         let (version, padding) = (flags & 0xf, usize::from((flags >> 4) & 3));
         let payload = &from.0[..from.0.len().checked_sub(padding)?];
         let packet = Self {
+            srq: xrceth.map_or(0, |(_, srq)| srq),
             solicited: flags & 0x80 != 0,
             ack_request: request & 0x80 != 0,
             length: payload.len() as u32,

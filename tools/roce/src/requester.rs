@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The sending half of an RC or UC QP: segmentation, acknowledgements and go-back-N.
+//! The sending half of a connected QP: segmentation, acknowledgements and go-back-N.
 
 use crate::{packets, Body, Discard, Extra, Nak, Packet, Payload, Psn, Reth, Service, Syndrome};
-use rnic_transport::{Buffer, Op, QueuePair, Request, WqeId};
+use rnic_transport::{Buffer, Op, QueuePair, Request, Violation, WqeId};
 use std::{
     collections::VecDeque,
     time::{Duration, Instant},
@@ -85,6 +85,11 @@ pub struct Requester {
     retries: u8,
     rnr_retries: u8,
     recovering: bool,
+    /// The oldest request's response has met a missing page, and is asked for again once that is
+    /// there. The peer owes nothing meanwhile.
+    lacks_sink: bool,
+    /// Changes each time that a FLUSH goes unanswered: rxe drops one whose ICRC is right.
+    rxe_icrc: bool,
     failure: Option<Failure>,
 }
 
@@ -113,6 +118,8 @@ impl Requester {
             retries: 0,
             rnr_retries: 0,
             recovering: false,
+            lacks_sink: false,
+            rxe_icrc: false,
             failure: None,
         }
     }
@@ -195,6 +202,12 @@ impl Requester {
             length: request.length - offset,
         };
         let (length, end) = match request.op.has_response() {
+            true if self.lacks_sink => {
+                let length = rest.length.min(count * self.mtu);
+                fetch(qp, Buffer::Sink(request.wqe), offset.into(), length).ok()?;
+                self.lacks_sink = false;
+                (0, entry.end)
+            }
             true => (0, entry.end),
             false => {
                 let length = rest.length.min(count * self.mtu);
@@ -219,12 +232,20 @@ impl Requester {
                 address: request.address,
                 atomic,
             },
+            Op::Flush(flush) => Body::Flush {
+                key: request.key,
+                address: request.address,
+                flush,
+            },
+            Op::AtomicWrite(data) => Body::AtomicWrite(rest, data),
         };
         let window = window.min(self.window);
         self.asked = last || end % ACK_INTERVAL == 0 || end - self.unacknowledged >= window.into();
         let packet = Packet {
+            srq: request.srq,
             solicited: request.solicited && last,
-            ack_request: self.asked && self.service == Service::Rc,
+            ack_request: self.asked && self.service.is_reliable(),
+            rxe_icrc: self.rxe_icrc && matches!(request.op, Op::Flush(_)),
             length,
             count: packets(length, self.mtu),
             ..Packet::new(self.service, self.peer, Psn::new(self.next as u32), body)
@@ -307,11 +328,20 @@ impl Requester {
             (Op::Atomic(_), Body::AtomicAck { original, .. }) => {
                 qp.write(sink, 0, &original.to_ne_bytes())
             }
+            (Op::Flush(_) | Op::AtomicWrite(_), Body::ReadResponse { last: true, .. })
+                if packet.length == 0 =>
+            {
+                Ok(())
+            }
             _ => {
                 self.fail(self.unacknowledged, Cause::BadResponse);
                 return Err(Discard::Invalid);
             }
         };
+        if placed == Err(Violation::Absent) {
+            (self.lacks_sink, self.recovering, self.retries) = (true, true, 0);
+            self.go_back();
+        }
         placed.map_err(Discard::Refused)?;
         self.advance(qp, now, end);
         Ok(())
@@ -337,7 +367,8 @@ impl Requester {
     fn advance(&mut self, qp: &mut impl QueuePair, now: Instant, end: u64) {
         let progress = (end - self.unacknowledged) as u32;
         (self.unacknowledged, self.since, self.paused) = (end, now, None);
-        (self.retries, self.rnr_retries, self.recovering) = (0, 0, false);
+        (self.retries, self.rnr_retries) = (0, 0);
+        (self.recovering, self.lacks_sink) = (false, false);
         if let Some(entry) = self.entries.front().filter(|entry| entry.end == end) {
             qp.complete(entry.request.wqe);
             self.entries.pop_front();
@@ -366,11 +397,13 @@ impl Requester {
         if self.retries >= self.timers.retry_count {
             return self.fail(self.unacknowledged, Cause::RetryExceeded);
         }
+        let oldest = self.entries.front().map(|entry| entry.request.op);
+        self.rxe_icrc ^= self.service == Service::Rc && matches!(oldest, Some(Op::Flush(_)));
         (self.retries, self.recovering, self.since) = (self.retries + 1, true, now);
         self.go_back();
     }
 
-    /// The peer has no receive.
+    /// The peer has no receive, or lacks a page.
     fn pause(&mut self, now: Instant, timer: u8) {
         if self.paused.is_some() {
             return;
@@ -398,7 +431,7 @@ impl Requester {
     /// When [`expire`](Self::expire) is to be called.
     #[inline]
     pub fn deadline(&self) -> Option<Instant> {
-        if self.paused.is_some() || self.unacknowledged == self.sent {
+        if self.paused.is_some() || self.unacknowledged == self.sent || self.lacks_sink {
             return self.paused;
         }
         Some(self.since + self.timers.ack_timeout(self.retries)?)

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The receiving half of an RC or UC QP: carrying out requests once and in order, and answering.
+//! The receiving half of a connected QP: carrying out requests once and in order, and answering.
 
-use crate::{packets, Body, Discard, Extra, Nak, Packet, Payload, Psn, Reth, Service, Syndrome};
+use crate::{
+    packets, Body, Discard, Extra, Nak, Packet, Payload, Psn, Reth, Service, Syndrome, Target,
+};
 use rnic_transport::{Atomic, Buffer, Delivery, QueuePair, Violation};
 use std::collections::VecDeque;
 
@@ -50,20 +52,26 @@ struct Message {
     received: u32,
 }
 
-/// What is still to be sent in answer to a read or an atomic.
+/// What is still to be sent in answer to a request that needs more than an ACK.
 struct Response {
     psn: Psn,
     /// The PSN after its last.
     end: Psn,
     data: Data,
+    srq: u32,
     msn: u32,
     /// It answers a duplicate, which does not count towards IRD and cannot end the connection.
     replay: bool,
 }
 
 enum Data {
-    Read { rest: Reth, first: bool },
+    Read {
+        rest: Reth,
+        first: bool,
+    },
     Original(u64),
+    /// A flush or an atomic write is answered as an empty read is.
+    Empty,
 }
 
 pub struct Responder {
@@ -87,6 +95,16 @@ pub struct Responder {
     /// The results of the last IRD atomics.
     saved: VecDeque<(Psn, u64)>,
     fault: Option<Fault>,
+    /// The last call of `transmit` has met a missing page.
+    lacks_source: bool,
+}
+
+/// After a packet has met a missing page, asks for those of the rest of its message.
+#[cold]
+fn prefetch(qp: &mut impl QueuePair, why: Violation, memory: Buffer, address: u64, length: u32) {
+    if why == Violation::Absent {
+        let _ = qp.check(memory, address, length);
+    }
 }
 
 impl Responder {
@@ -112,6 +130,7 @@ impl Responder {
             ack: None,
             saved: VecDeque::new(),
             fault: None,
+            lacks_source: false,
         }
     }
 
@@ -132,6 +151,12 @@ impl Responder {
         self.ack.is_some() && self.responses.is_empty()
     }
 
+    /// Whether it could not transmit for lack of a page.
+    #[inline]
+    pub fn lacks_source(&self) -> bool {
+        self.lacks_source
+    }
+
     /// Once there is one, the QP must go to ERROR. Earlier requests and the NAK go out first.
     #[inline]
     pub fn fault(&self) -> Option<Fault> {
@@ -145,7 +170,7 @@ impl Responder {
 
     /// Takes a request. `place` stores its payload.
     #[inline]
-    pub fn receive<Q: QueuePair>(
+    pub fn receive<Q: Target>(
         &mut self,
         qp: &mut Q,
         packet: &Packet,
@@ -171,19 +196,10 @@ impl Responder {
         if std::mem::take(&mut self.nak_sent) && self.ack.is_some() {
             self.ack = Some((self.placed, Syndrome::Ack));
         }
-        let executed = match packet.body {
-            Body::Read(_) | Body::Atomic { .. } if self.message.is_some() => Err(Fault::Invalid),
-            Body::Read(reth) => self.read(qp, reth),
-            Body::Atomic {
-                key,
-                address,
-                atomic,
-            } => self.atomic(qp, key, address, atomic),
-            _ => self.store(qp, packet, place),
-        };
+        let executed = self.execute(qp, packet, place);
         match executed {
             Ok(()) => {}
-            Err(Fault::Refused(Violation::NoReceive)) => {
+            Err(Fault::Refused(Violation::NoReceive | Violation::Absent)) => {
                 self.refuse(Syndrome::Rnr(self.min_rnr_timer));
             }
             Err(fault) => {
@@ -192,6 +208,53 @@ impl Responder {
             }
         }
         Ok(executed?)
+    }
+
+    /// Carries out the packet that is due. If it has to be sent again, nothing changes.
+    #[inline]
+    fn execute<Q: Target>(
+        &mut self,
+        qp: &mut Q,
+        packet: &Packet,
+        place: impl Payload<Q>,
+    ) -> Result<(), Fault> {
+        if self.service == Service::Xrc {
+            qp.select(packet.srq)?;
+        }
+        if !packet.body.has_response() {
+            return self.store(qp, packet, place);
+        }
+        if self.message.is_some() {
+            return Err(Fault::Invalid);
+        }
+        let data = match packet.body {
+            Body::Read(reth) if reth.length <= MAX_MESSAGE => self.read(qp, reth)?,
+            Body::Atomic {
+                key,
+                address,
+                atomic,
+            } => self.atomic(qp, key, address, atomic)?,
+            Body::Flush {
+                key,
+                address,
+                flush,
+            } => {
+                self.admit()?;
+                qp.check_flush(key, address, flush)?;
+                Data::Empty
+            }
+            Body::AtomicWrite(reth, data) if reth.length == 8 => {
+                self.admit()?;
+                if reth.address % 8 != 0 {
+                    return Err(Violation::Misaligned.into());
+                }
+                qp.write(Buffer::Writable(reth.key), reth.address, &data)?;
+                Data::Empty
+            }
+            _ => return Err(Fault::Invalid),
+        };
+        self.respond(packet.srq, data);
+        Ok(())
     }
 
     fn refuse(&mut self, syndrome: Syndrome) {
@@ -274,12 +337,9 @@ impl Responder {
             if delivers {
                 qp.check(Buffer::Receive, 0, 0)?;
             }
-            place(
-                qp,
-                memory,
-                target.address.wrapping_add(received.into()),
-                length,
-            )?;
+            let address = target.address.wrapping_add(received.into());
+            place(qp, memory, address, length)
+                .inspect_err(|why| prefetch(qp, *why, memory, address, target.length - received))?;
         } else {
             place(qp, Buffer::Receive, received.into(), length)?;
         }
@@ -305,21 +365,17 @@ impl Responder {
         self.msn = self.msn.wrapping_add(last.into());
         self.expected = self.expected + packet.count;
         self.placed = self.expected.previous();
-        if self.service == Service::Rc && (last || packet.ack_request) {
+        if self.service.is_reliable() && (last || packet.ack_request) {
             self.ack = Some((self.placed, Syndrome::Ack));
         }
         Ok(())
     }
 
-    fn read(&mut self, qp: &mut impl QueuePair, reth: Reth) -> Result<(), Fault> {
-        if reth.length > MAX_MESSAGE {
-            return Err(Fault::Invalid);
-        }
+    fn read(&mut self, qp: &mut impl QueuePair, reth: Reth) -> Result<Data, Fault> {
         self.admit()?;
         qp.check(Buffer::Readable(reth.key), reth.address, reth.length)?;
         let (rest, first) = (reth, true);
-        self.respond(packets(reth.length, self.mtu), Data::Read { rest, first });
-        Ok(())
+        Ok(Data::Read { rest, first })
     }
 
     fn atomic(
@@ -328,14 +384,13 @@ impl Responder {
         key: u32,
         address: u64,
         atomic: Atomic,
-    ) -> Result<(), Fault> {
+    ) -> Result<Data, Fault> {
         self.admit()?;
         let original = qp.atomic(key, address, atomic)?;
         let excess = (self.saved.len() + 1).saturating_sub(self.ird.into());
         self.saved.drain(..excess);
         self.saved.push_back((self.expected, original));
-        self.respond(1, Data::Original(original));
-        Ok(())
+        Ok(Data::Original(original))
     }
 
     /// Whether IRD allows another read or atomic.
@@ -346,31 +401,37 @@ impl Responder {
             .ok_or(Violation::TooManyReads)
     }
 
-    fn respond(&mut self, count: u32, data: Data) {
-        let psn = self.expected;
+    /// The PSNs that a response takes.
+    fn count(&self, data: &Data) -> u32 {
+        match data {
+            Data::Read { rest, .. } => packets(rest.length, self.mtu),
+            Data::Original(_) | Data::Empty => 1,
+        }
+    }
+
+    fn respond(&mut self, srq: u32, data: Data) {
+        let (psn, count) = (self.expected, self.count(&data));
         // The response acknowledges all that came before it.
         (self.expected, self.msn, self.ack) = (psn + count, self.msn.wrapping_add(1), None);
         self.responses.push_back(Response {
             psn,
             end: self.expected,
             data,
+            srq,
             msn: self.msn,
             replay: false,
         });
     }
 
-    /// Answers a duplicate: a read is carried out again, an atomic gets its saved result, and the
-    /// rest an ACK.
+    /// Answers a duplicate: only a read is carried out again, and an atomic gets its saved result.
     #[cold]
     fn repeat(&mut self, packet: &Packet) {
         let psn = packet.psn;
-        let (count, data) = match packet.body {
-            Body::Read(rest) => {
-                let count = packets(rest.length, self.mtu);
-                (count, Data::Read { rest, first: true })
-            }
+        let data = match packet.body {
+            Body::Read(rest) => Data::Read { rest, first: true },
+            Body::Flush { .. } | Body::AtomicWrite(..) => Data::Empty,
             Body::Atomic { .. } => match self.saved.iter().rfind(|(own, _)| *own == psn) {
-                Some((_, original)) => (1, Data::Original(*original)),
+                Some((_, original)) => Data::Original(*original),
                 None => return,
             },
             _ => {
@@ -378,6 +439,7 @@ impl Responder {
                 return;
             }
         };
+        let count = self.count(&data);
         if count > self.expected - psn {
             return;
         }
@@ -385,6 +447,7 @@ impl Responder {
             psn,
             end: psn + count,
             data,
+            srq: packet.srq,
             msn: self.msn,
             replay: true,
         };
@@ -402,24 +465,40 @@ impl Responder {
 
     /// The next response, which stands for at most `count` packets.
     #[inline]
-    pub fn transmit<Q>(
+    pub fn transmit<Q: Target>(
         &mut self,
         qp: &mut Q,
         count: u32,
         fetch: impl Payload<Q>,
     ) -> Option<Packet> {
+        self.lacks_source = false;
         let Some(response) = self.responses.front_mut() else {
             let ((psn, syndrome), msn) = (self.ack.take()?, self.msn);
             let body = Body::Ack { syndrome, msn };
-            return Some(Packet::new(Service::Rc, self.peer, psn, body));
+            return Some(Packet::new(self.service, self.peer, psn, body));
         };
         let (psn, msn) = (response.psn, response.msn);
         let (body, length) = match &mut response.data {
             &mut Data::Original(original) => (Body::AtomicAck { msn, original }, 0),
+            Data::Empty => {
+                let (first, last) = (true, true);
+                (Body::ReadResponse { first, last, msn }, 0)
+            }
             Data::Read { rest, first } => {
-                let length = rest.length.min(count * self.mtu);
-                if let Err(why) = fetch(qp, Buffer::Readable(rest.key), rest.address, length) {
-                    self.withdraw(why.into());
+                let (memory, length) = (
+                    Buffer::Readable(rest.key),
+                    rest.length.min(count * self.mtu),
+                );
+                let selected = match self.service {
+                    Service::Xrc => qp.select(response.srq),
+                    _ => Ok(()),
+                };
+                if let Err(why) = selected.and_then(|()| fetch(qp, memory, rest.address, length)) {
+                    prefetch(qp, why, memory, rest.address, rest.length);
+                    match why {
+                        Violation::Absent => self.lacks_source = true,
+                        _ => self.withdraw(why.into()),
+                    }
                     return None;
                 }
                 rest.address = rest.address.wrapping_add(length.into());
@@ -436,7 +515,7 @@ impl Responder {
         Some(Packet {
             length,
             count,
-            ..Packet::new(Service::Rc, self.peer, psn, body)
+            ..Packet::new(self.service, self.peer, psn, body)
         })
     }
 

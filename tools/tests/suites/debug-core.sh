@@ -3,7 +3,7 @@
 #
 # The core tests and NVMe on the debug kernel. The lab fails the run on any report or leak.
 # tier: all
-# seconds: 270
+# seconds: 300
 # lab: --kernel debug
 # lab: --kernel debug --nodes rnic-roce
 
@@ -15,9 +15,9 @@ bash /opt/rnic/src/tools/tests/suites/ktest.sh || exit
 check 'completions from user space' rnic-completions || exit
 echo 4 >/proc/sys/vm/nr_hugepages
 own=(isolation::qp)
-! is_roce || own=(roce::{states,datagrams} roce::multicast::{each,only})
+! is_roce || own=(roce::{states,datagrams} roce::multicast::{each,only} roce::{placement,paging,xrc} turmoil::)
 rnic-verbs-tests lengths::write keys::key_zero windows::type_2 cq:: srq:: events:: \
-	allocations:: churn:: "${own[@]}" || exit
+	device_memory:: dmabuf:: allocations:: churn:: "${own[@]}" || exit
 check_output 'the NVMe example' 'is intact' /opt/rnic/src/tools/examples/nvme.sh || exit
 check 'the driver unloads' rmmod rnic || exit
 check_output 'lockdep is still on' 'debug_locks: +1' cat /proc/lockdep_stats || exit

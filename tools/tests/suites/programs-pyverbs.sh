@@ -25,9 +25,10 @@ run_modules() {
 }
 
 # When one side of an rdma_cm test gives up, the other waits long for it. Use that time.
+echo 16 >/proc/sys/vm/nr_hugepages
 run_modules rdmacm &
-run_modules addr atomic cq cq_events cqex device fork mr parent_domain pd qp qpex \
-	relaxed_ordering shared_pd srq
+run_modules addr atomic cq cq_events cqex device fork mr odp parent_domain pd qp \
+	qpex relaxed_ordering shared_pd srq
 wait $!
 logs=("$SCRATCH"/*.log)
 
@@ -61,7 +62,7 @@ the_rest_as_listed() {
 	for test in "${!verdicts[@]}"; do
 		[[ ${expected[$test]} == passes ]] || verdict_is "$test" "${expected[$test]:-skips}" || status=1
 	done
-	((${#verdicts[@]} == 154)) || fail_with tail "${logs[@]}" || status=1
+	((${#verdicts[@]} == 171)) || fail_with tail "${logs[@]}" || status=1
 	return $status
 }
-check 'of all 154 tests, the rest skip or fail as listed' the_rest_as_listed
+check 'of all 154 tests and the 17 of paging, the rest skip or fail as listed' the_rest_as_listed

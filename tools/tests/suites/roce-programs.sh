@@ -36,6 +36,8 @@ for mtu; do
 		done
 		# Several full windows, which rxe is slow to take.
 		((mtu != 9000)) || perftest ib_write_bw 262144 -x "$GID" --ipv6-addr
+		serve_from $server 4
+		((mtu != 9000)) || roce_further_verbs
 		[[ $(kind 0) != "$(kind 1)" ]] || break
 	done
 done

@@ -25,7 +25,7 @@ status=0
 if [[ $RNIC_KIND == rnic-roce ]] && ! in_tier all; then
 	rnic-verbs-tests roce:: lengths:: ordering:: connecting:: atomics:: srq:: || status=1
 	# Each node takes a part of the local link.
-	parts=('roce::' 'lengths:: messages:: atomics:: keys::each_remote events:: posting::data_path')
+	parts=('roce::' 'lengths:: messages:: atomics:: keys::each_remote events:: posting::data_path turmoil::roce::p')
 	read -ra tests <<<"${parts[RNIC_NODE]}"
 	alone rnic-verbs-tests "${tests[@]}" || status=1
 	barrier tested
@@ -44,5 +44,6 @@ check 'no object is left' retry 30 objects_are "$baseline"
 # A new probe would hide a leak, so this comes after the count.
 barrier counted
 rnic-verbs-tests removal:: || status=1
+[[ $RNIC_KIND != rnic-roce ]] || rnic-verbs-tests turmoil:: || status=1
 check 'no object is left after removal' retry 30 objects_are "$baseline"
 exit $status

@@ -48,6 +48,24 @@ roce_perftest() {
 	perftest "ib_$1_bw" "$bytes" "${options[@]}"
 }
 
+# Those of the verbs beyond RC, UC and UD that both nodes have.
+roce_further_verbs() {
+	local option xsrq=(ibv_xsrq_pingpong -d "$RNIC_DEV" -g "$GID" -m "$PATH_MTU")
+	SERVER_ADDRESS='' pingpong ibv_rc_pingpong -e -o -m "$PATH_MTU"
+	roce_perftest write --odp
+	rnic-verbs-tests roce::placement::either_side roce::paging::any_device || exit
+	[[ $(kind 0) == "$(kind 1)" ]] || return 0
+	for option in '-o -O' '-o -P' -j -t; do
+		# shellcheck disable=SC2086 # These are words.
+		SERVER_ADDRESS='' pingpong ibv_rc_pingpong $option
+	done
+	SERVER_ADDRESS='' twins ibv_xsrq_pingpong tcp 'success$' 'success$' "${xsrq[@]}" -p "$PORT"
+	for option in send read; do roce_perftest $option --odp; done
+	for option in write read atomic; do roce_perftest $option -c XRC; done
+	# With an SRQ it needs whole packets: see Documentation/other-software.rst.
+	perftest ib_send_bw $((5 * PATH_MTU)) -c XRC -x "$GID"
+}
+
 roce_rping() { pings rping "$SERVER_ADDRESS"; }
 
 _finished='data transfers complete.*return status 0'

@@ -50,6 +50,8 @@ pub struct Request {
     /// For a send or a write.
     pub immediate: Option<[u8; 4]>,
     pub solicited: bool,
+    /// On XRC, the peer's SRQ.
+    pub srq: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,13 +62,25 @@ pub enum Op {
     Write,
     Read,
     Atomic(Atomic),
+    /// These two are only for a transport that has asked for them.
+    Flush(Flush),
+    AtomicWrite([u8; 8]),
+}
+
+/// Asks that earlier writes have taken effect, in one or both of two senses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flush {
+    pub global: bool,
+    pub persistent: bool,
+    /// The bytes from the request's address on, or `None` for all of the key's region.
+    pub length: Option<u32>,
 }
 
 impl Op {
-    /// Whether the peer answers it with data, so that it counts towards ORD.
+    /// Whether the peer answers it with more than an ACK, so that it counts towards ORD.
     #[inline]
     pub fn has_response(self) -> bool {
-        matches!(self, Self::Read | Self::Atomic(_))
+        !matches!(self, Self::Send | Self::SendInvalidate | Self::Write)
     }
 }
 
@@ -141,6 +155,8 @@ pub enum Access {
     Read,
     Write,
     Atomic,
+    GlobalFlush,
+    PersistentFlush,
 }
 
 /// Why a key does not grant an access.
@@ -172,6 +188,11 @@ pub enum Violation {
     TooManyReads,
     /// The call may be repeated once a receive has been posted.
     NoReceive,
+    /// The memory lacks a page, which has been asked for. The QP gets a turn when the call should
+    /// be repeated.
+    Absent,
+    /// The QP's XRC domain has no SRQ with this number.
+    NoSuchSrq(u32),
     /// The message is longer than its receive.
     TooLong,
     /// The receive is faulty, or cannot be completed.
@@ -204,7 +225,7 @@ pub trait QueuePair {
     /// Completes a receive, and invalidates what the message asks for.
     fn deliver(&mut self, delivery: Delivery) -> Result<(), Violation>;
 
-    /// Whether all of a range may be accessed now.
+    /// Whether all of a range may be accessed. Pages that it lacks are asked for.
     fn check(&mut self, buffer: Buffer, offset: u64, length: u32) -> Result<(), Violation>;
 
     /// Checks a range and copies from it.

@@ -146,17 +146,17 @@ impl Outbound {
     }
 
     /// Queues the messages of a request, and returns the response to await, if any.
-    fn push_request(&mut self, request: Request) -> Option<Awaited> {
+    fn push_request(&mut self, request: Request) -> Result<Option<Awaited>, Fault> {
         let (stag, offset) = (request.key, request.address);
         let sequence = self.sequences.peek(Queue::Request);
         let (opcode, control, length) = match request.op {
             Op::Send | Op::SendInvalidate => {
                 self.push_send(request);
-                return None;
+                return Ok(None);
             }
             Op::Write => {
                 self.push_write(request);
-                return None;
+                return Ok(None);
             }
             Op::Read => {
                 let control = read_request(stag, offset, request.length);
@@ -171,14 +171,15 @@ impl Outbound {
                 };
                 (Opcode::AtomicRequest, control, None)
             }
+            Op::Flush(_) | Op::AtomicWrite(_) => return Err(Fault::Unsupported),
         };
         let target = self.next_on(Queue::Request, 0);
         self.push(opcode, target, Body::Control(control), Sequel::Nothing);
-        Some(Awaited {
+        Ok(Some(Awaited {
             wqe: request.wqe,
             sequence,
             length,
-        })
+        }))
     }
 
     /// Moves the queued requests to `withdrawn`, even one that has partly gone. Responses stay.
@@ -252,7 +253,9 @@ impl Stream {
                 out.held = Some(request);
                 break;
             }
-            self.awaited.extend(out.push_request(request));
+            let refuse = |fault| Ending::local(fault).blaming(Some(request.wqe));
+            self.awaited
+                .extend(out.push_request(request).map_err(refuse)?);
         }
         Ok(())
     }

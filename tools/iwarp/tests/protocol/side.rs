@@ -23,6 +23,7 @@ pub fn pattern(seed: u32, length: usize) -> Vec<u8> {
 
 pub fn request(op: Op, offset: u64, length: u32) -> Request {
     Request {
+        srq: 0,
         wqe: 0,
         op,
         length,

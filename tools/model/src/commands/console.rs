@@ -73,6 +73,7 @@ impl Rnic {
             let kind = match key.kind {
                 _ if key.is_ring() => "ring",
                 Kind::Region { .. } => "region",
+                Kind::Paged => "paged",
                 Kind::Fast { .. } => "fast",
                 Kind::Window { .. } => "window",
             };
@@ -87,7 +88,7 @@ impl Rnic {
 
     pub fn dump_qps(&self, out: &mut impl Write) -> fmt::Result {
         for (handle, qp) in self.core.qps.iter() {
-            let (state, pd) = (QpState::from(qp.state), qp.owner.pd);
+            let (state, pd) = (QpState::from(qp.state), qp.domain);
             let link = self.personality.link_name(handle);
             write!(out, "qp {handle} {state:?} link {link} pd {pd}")?;
             write!(out, " ird {} ord {}", qp.depths.ird, qp.depths.ord)?;

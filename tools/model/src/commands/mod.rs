@@ -5,6 +5,7 @@
 mod audits;
 mod console;
 mod iwarp;
+mod paging;
 mod qps;
 mod report;
 mod rnic;
@@ -27,7 +28,8 @@ pub type Reply = [u8; REPLIES.slot_size()];
 
 /// The verbs that are refused while events are congested, as each could lead to more. No verb is
 /// held back instead, since that would hold up the verbs that end the congestion.
-const LEAD_TO_EVENTS: [Verb; 8] = [
+const LEAD_TO_EVENTS: [Verb; 9] = [
+    Verb::ODP_REGISTER,
     Verb::CQ_CREATE,
     Verb::QP_CREATE,
     Verb::SRQ_CREATE,
@@ -180,7 +182,7 @@ impl Rnic {
                 SrqCreate => rnic.srq_create(),
                 SrqQuery => rnic.core.queues.srqs.query(&rnic.core.memory.dma),
                 SrqModify => rnic.core.queues.srqs.modify(&rnic.core.memory),
-                SrqDestroy => rnic.core.queues.srqs.destroy(),
+                SrqDestroy => rnic.srq_destroy(),
                 QpCreate => rnic.qp_create(),
                 QpDestroy => rnic.qp_destroy(),
                 QpReport => rnic.qp_report(),
@@ -224,6 +226,10 @@ impl Rnic {
                         QpGetAttributes => roce.attributes(core),
                         McastAttach => roce.attach(core),
                         McastDetach => roce.detach(core),
+                        OdpRegister => core.memory.keys.register_paged(),
+                        PagesMap => core.memory.keys.map_pages(),
+                        PagesUnmap => rnic.pages_unmap(),
+                        PageFaultResume => rnic.page_fault_resume(),
                         _ => unknown
                     },
                 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The verbs that create and destroy QPs, and the one that creates SRQs.
+//! The verbs that create and destroy QPs and SRQs.
 
 use super::Rnic;
 use crate::{
@@ -17,7 +17,7 @@ use rnic_wr::{
     codes::{QpFlags, QpType, RnicFlags},
     hint::Hint,
     limits::MAX_READ_DEPTH,
-    regs::KERNEL_CONTEXT,
+    regs::{Features, KERNEL_CONTEXT},
     shape::{QpShape, QueueShape},
     status::Status,
     Header,
@@ -71,10 +71,17 @@ impl Rnic {
         let pd_use = core.memory.keys.use_pd(pd)?;
         let cqs = [request.sq_cq_handle.get(), request.rq_cq_handle.get()];
         let mut use_cq = |cq| core.queues.cqs.table.get(cq).map(|cq| cq.users.clone());
-        let (send_use, receive_use) = (use_cq(cqs[0])?, use_cq(cqs[1])?);
+        let (send_use, receive_use) = match kind {
+            QpType::XRC_TARGET if cqs != [0; 2] => return Err(Status::INVALID_CQ),
+            QpType::XRC_TARGET => Default::default(),
+            _ => (use_cq(cqs[0])?, use_cq(cqs[1])?),
+        };
+        let is_xrc = matches!(kind, QpType::XRC_INITIATOR | QpType::XRC_TARGET);
         let srq = Some(request.srq_handle.get()).filter(|srq| *srq != 0);
         let srq_use = match srq.map(|srq| core.queues.srqs.get(srq)).transpose()? {
-            Some(srq) if srq.context != context => return Err(Status::INVALID_SRQ),
+            Some(srq) if srq.context != context || srq.xrc.is_some() || is_xrc => {
+                return Err(Status::INVALID_SRQ)
+            }
             srq => srq.map(|srq| srq.users.clone()).unwrap_or_default(),
         };
         let rings = core.memory.ring(request.ring_stag, shape.bytes())?;
@@ -87,6 +94,8 @@ impl Rnic {
                 completion_context: request.completion_context.get(),
                 kind,
                 reports_failed_sends: iwarp,
+                has_flush: !iwarp,
+                domain: pd,
                 state: State::Idle,
                 resets: 0,
                 flags: request.flags,
@@ -100,6 +109,7 @@ impl Rnic {
                 receive_cq: cqs[1],
                 held: Default::default(),
                 waiting: None,
+                bad_page: None,
                 owes_last_wqe: false,
                 last_work: core.schedule.now,
                 backoff: Backoff::default(),
@@ -117,8 +127,9 @@ impl Rnic {
             }
         };
 
-        let process = (context != KERNEL_CONTEXT).then_some(request.process);
-        core.journal.introduce(id, process);
+        // Processes share a target, so it lies in the kernel's context.
+        let has_process = context != KERNEL_CONTEXT || kind == QpType::XRC_TARGET;
+        (core.journal).introduce(id, has_process.then_some(request.process));
         core.qp(id)?.change(Change::Reset)?;
 
         Ok(QpCreateReply {
@@ -153,7 +164,27 @@ impl Rnic {
         if !self.modes().contains(RnicFlags::SRQ_SUPPORTED) {
             return Err(Status::INVALID_MODE);
         }
+        if request.cq_handle != 0 && !self.features().contains(Features::XRC) {
+            return Err(Status::NOT_IMPLEMENTED);
+        }
         let queues = &mut self.core.queues;
-        (queues.srqs).create(&self.core.memory, &mut queues.contexts, request)
+        let others = (&mut queues.contexts, &mut queues.cqs);
+        queues.srqs.create(&self.core.memory, others, request)
+    }
+
+    /// No target keeps an XRC SRQ in use, as each may be another process's.
+    pub(super) fn srq_destroy(&mut self, request: &SrqDestroy) -> Result {
+        let handle = request.srq_handle.get();
+        if self.core.queues.srqs.remove(handle)?.xrc.is_some() {
+            let users = self
+                .core
+                .qps
+                .iter()
+                .filter(|(_, qp)| qp.srq == Some(handle));
+            for id in Vec::from_iter(users.map(|(id, _)| id)) {
+                self.core.qp(id)?.lose_srq();
+            }
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! QP_REPORT, and what else the verbs leave in the journal.
+//! QP_REPORT, which only leaves something in the journal.
 
 use super::Rnic;
 use crate::{
@@ -11,18 +11,12 @@ use crate::{
     QpId, Result,
 };
 use rnic_wr::{
-    cmd::{Given, QpReport, StagDealloc},
+    cmd::{Given, QpReport},
     codes::{QpState, QpType},
     status::Status,
 };
 
 impl Rnic {
-    pub(super) fn stag_dealloc(&mut self, request: &StagDealloc) -> Result {
-        self.core.memory.keys.dealloc(request)?;
-        self.core.journal.retire(request.stag_index.get());
-        Ok(())
-    }
-
     pub(super) fn qp_report(&mut self, request: &QpReport) -> Result {
         let id = self.core.qp(request.qp_handle.get())?.id();
         match self.personality {

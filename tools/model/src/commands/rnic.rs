@@ -26,7 +26,8 @@ impl Rnic {
     pub fn features(&self) -> Features {
         let roce = matches!(self.personality, Personality::Roce(_));
         let checks = Features::CHECKS.when(!roce && self.core.journal.checks.any());
-        self.service.features() | Features::ROCE.when(roce) | Features::REPORTS | checks
+        let of_roce = Features::ROCE | Features::FLUSH | Features::PAGING | Features::XRC;
+        self.service.features() | of_roce.when(roce) | Features::REPORTS | Features::CLOCK | checks
     }
 
     pub(super) fn init(&mut self, request: &Init) -> Result {
@@ -120,6 +121,7 @@ impl Rnic {
             max_srqs: MAX_SRQS.into(),
             page_size: (PAGE_SIZE as u32).into(),
             serial: self.service.serial(),
+            clock: self.core.schedule.clock.into(),
         })
     }
 

@@ -154,7 +154,7 @@ impl Keys {
                 let foreign = by_peer && qp.is_some_and(|qp| qp != owner.qp);
                 key.flags.contains(MemFlags::WINDOW_TYPE_2) && !foreign
             }
-            Kind::Region { .. } => false,
+            Kind::Region { .. } | Kind::Paged => false,
         };
         if !allowed {
             return Err(Status::INV_STAG_ACCESS_ERROR);

@@ -2,7 +2,10 @@
 
 //! Why a key does not grant an access, in words.
 
-use super::keys::{Keys, Kind, Owner};
+use super::{
+    keys::{Keys, Kind, Owner},
+    pages_of, PageTable,
+};
 use crate::journal::Journal;
 use rnic_transport::Denial;
 use rnic_wr::{codes::MemFlags, work::Sge};
@@ -45,8 +48,8 @@ impl Keys {
                 format!("{name} is in PD {}, and not in PD {}", key.pd, owner.pd)
             }
             (Err(Denial::Rights), _) => {
-                let named = MemFlags::NAMED.iter().find(|(flag, _)| *flag == right);
-                format!("{name} lacks IBV_ACCESS_{}", named.map_or("", |own| own.1))
+                let flag = right.names().next().unwrap_or_default();
+                format!("{name} lacks IBV_ACCESS_{flag}")
             }
             (Err(Denial::Bounds), _) if address < key.base => {
                 format!("it starts {} bytes before {name}", key.base - address)
@@ -56,6 +59,9 @@ impl Keys {
                 format!("it ends {beyond} bytes beyond {name}")
             }
             (Err(Denial::Wrap), _) => "it runs past the end of the address space".into(),
+            (Ok((pages, _)), _) if pages.table.is_some() => {
+                format!("{name} is paged on demand, and its process has no such memory there")
+            }
             _ => format!("a page of {name} is not in the guest's memory"),
         }
     }
@@ -69,8 +75,18 @@ impl Keys {
         sges: &[Sge],
     ) -> Option<String> {
         let is_denied = |sge: &&Sge| self.check_list(owner, write, &[**sge]).is_err();
-        let sge = sges.iter().find(is_denied)?;
         let right = [MemFlags::LOCAL_READ, MemFlags::LOCAL_WRITE][usize::from(write)];
+        let lacks_page = |sge: &&Sge| {
+            let range = (sge.address.get(), sge.length.get().into());
+            let granted = self.grant(owner, right, sge.stag.get(), range);
+            granted.is_ok_and(|(pages, offset)| {
+                let wanted = pages_of(pages.first + offset, sge.length.get());
+                let missing = |table: &PageTable| table.first_missing(wanted, write);
+                pages.table.as_deref().and_then(missing).is_some()
+            })
+        };
+        let sge = sges.iter().find(is_denied);
+        let sge = sge.or_else(|| sges.iter().find(lacks_page))?;
         let why = self.explain(journal, owner, right, sge);
         Some(format!(
             "its buffer of {} bytes at {:#x} is refused: {why}",

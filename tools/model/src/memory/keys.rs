@@ -2,7 +2,7 @@
 
 //! PDs and keys, and the one check that every access to a region or window passes.
 
-use super::{pages::Pages, Dma, SpanList, Unmapped};
+use super::{pages::Pages, paging, Dma, SpanList, Unmapped};
 use crate::{
     table::{SparseTable, Users},
     QpId, Result,
@@ -18,8 +18,9 @@ use std::{
 /// The most that keys and their page lists take. A table of 2^17 holds every region, window and
 /// ring, and may be half empty.
 #[allow(dead_code)] // Rust 1.85 overlooks the assertion that uses it.
-pub const MOST_BYTES: usize =
-    (2 << 17) * (size_of::<Key>() + size_of::<Pages>()) + MAX_PAGES as usize * size_of::<u64>();
+pub const MOST_BYTES: usize = (2 << 17) * (size_of::<Key>() + size_of::<Pages>())
+    + MAX_PAGES as usize * size_of::<u64>()
+    + paging::MOST_BYTES;
 
 pub const REMOTE_RIGHTS: MemFlags = MemFlags::REMOTE_READ
     .union(MemFlags::REMOTE_WRITE)
@@ -57,6 +58,8 @@ pub enum Kind {
     /// Registered by verbs. `loading` is whether NSMR_PBL may go on.
     #[default]
     Region { loading: bool },
+    /// It gets its pages on demand.
+    Paged,
     /// Registered by work requests. `remote` is whether they may give remote rights.
     Fast { remote: bool },
     /// `region` is zero while it is not bound. `qp` is the one that bound a type 2 window.
@@ -127,6 +130,24 @@ pub struct Keys {
     /// Page list entries, in all.
     pub entries: u32,
     pub block_mode: bool,
+    /// The regions that are paged on demand, and the blocks of their page tables.
+    pub paged: u32,
+    pub blocks: u32,
+}
+
+/// The pieces of a list that hold `length` bytes from `offset` on, each with the bytes to skip in it
+/// and to take from it.
+#[inline]
+pub fn pieces(
+    sges: &[Sge],
+    (mut offset, mut length): (u32, u32),
+) -> impl Iterator<Item = (&Sge, u32, u32)> {
+    sges.iter().filter_map(move |sge| {
+        let skipped = offset.min(sge.length.get());
+        let part = length.min(sge.length.get() - skipped);
+        (offset, length) = (offset - skipped, length - part);
+        (part > 0).then_some((sge, skipped, part))
+    })
 }
 
 impl Keys {
@@ -196,17 +217,11 @@ impl Keys {
         dma: &Dma,
         owner: Owner,
         (sges, write): (&[Sge], bool),
-        (mut offset, mut length): (u32, u32),
+        (offset, mut length): (u32, u32),
         list: &mut SpanList,
     ) -> Result<(), Denial> {
-        for sge in sges {
-            let skipped = offset.min(sge.length.get());
-            let part = length.min(sge.length.get() - skipped);
-            offset -= skipped;
+        for (sge, skipped, part) in pieces(sges, (offset, length)) {
             length -= part;
-            if part == 0 {
-                continue;
-            }
             let (skipped, part) = (u64::from(skipped), part as usize);
             match self.grant_local(owner, write, sge)? {
                 Some((pages, start)) => pages.gather(dma, (start + skipped, part), write, list)?,

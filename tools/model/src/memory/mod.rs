@@ -7,12 +7,14 @@ mod dma;
 mod explain;
 mod keys;
 mod pages;
+mod paging;
 mod regions;
 mod spans;
 
 pub use dma::{Dma, Unmapped};
-pub use keys::{status_of, Keys, Kind, Owner, MOST_BYTES};
+pub use keys::{pieces, status_of, Keys, Kind, Owner, MOST_BYTES};
 pub use pages::{RingMemory, View};
+pub use paging::{pages_of, Fault, PageTable};
 pub use spans::{SpanList, Spans};
 
 use crate::Result;

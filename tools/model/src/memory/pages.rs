@@ -2,7 +2,7 @@
 
 //! Page lists, and the rings that lie in them.
 
-use super::{Dma, SpanList, Unmapped};
+use super::{paging::PageTable, Dma, SpanList, Unmapped};
 use crate::Result;
 use rnic_wr::{
     limits::PAGE_SIZE,
@@ -22,6 +22,8 @@ pub struct Pages {
     pub size: u64,
     /// The offset of the first byte in the first block.
     pub first: u64,
+    /// A region that is paged on demand has this in place of the list.
+    pub table: Option<Box<PageTable>>,
 }
 
 impl Pages {
@@ -71,7 +73,10 @@ impl Pages {
         write: bool,
         list: &mut SpanList,
     ) -> Result<(), Unmapped> {
-        self.runs(offset, length, |at, run| dma.gather(at, run, write, list))
+        match &self.table {
+            None => self.runs(offset, length, |at, run| dma.gather(at, run, write, list)),
+            Some(table) => table.gather(dma, (self.first + offset, length), write, list),
+        }
     }
 }
 
@@ -92,8 +97,12 @@ impl RingMemory {
         if address % PAGE_SIZE as u64 != 0 || address.checked_add(size).is_none() {
             return Err(Status::INVALID_ADDRESS);
         }
-        let (list, first) = (vec![address], 0);
-        Self::new(dma, Arc::new(Pages { list, size, first }), ring.end())
+        let pages = Pages {
+            list: vec![address],
+            size,
+            ..Pages::default()
+        };
+        Self::new(dma, Arc::new(pages), ring.end())
     }
 
     #[inline]

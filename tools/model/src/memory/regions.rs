@@ -5,6 +5,7 @@
 use super::{
     keys::{Key, Keys, Kind, REMOTE_RIGHTS},
     pages::Pages,
+    paging::Fault,
 };
 use crate::Result;
 use rnic_wr::{
@@ -14,7 +15,7 @@ use rnic_wr::{
     status::Status,
     Be32, Be64,
 };
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc};
 
 /// What a host may choose about any region.
 pub const REGION_FLAGS: MemFlags = REMOTE_RIGHTS
@@ -22,7 +23,9 @@ pub const REGION_FLAGS: MemFlags = REMOTE_RIGHTS
     .union(MemFlags::LOCAL_WRITE)
     .union(MemFlags::WINDOW_BIND)
     .union(MemFlags::REMOTE)
-    .union(MemFlags::VA_BASED);
+    .union(MemFlags::VA_BASED)
+    .union(MemFlags::FLUSH_GLOBAL)
+    .union(MemFlags::FLUSH_PERSISTENT);
 
 /// Whether a peer could change what `local` does not let the owner change.
 pub fn exceeds(remote: MemFlags, local: MemFlags) -> bool {
@@ -119,7 +122,7 @@ impl Keys {
         }
     }
 
-    fn add(&mut self, key: Key, byte: u8) -> Result<Be32> {
+    pub(super) fn add(&mut self, key: Key, byte: u8) -> Result<Be32> {
         // Rings take what the table has beyond regions and windows.
         let rings = self.table.objects.len() as u32 - self.regions - self.windows;
         let entries = Self::own_entries(&key);
@@ -174,6 +177,7 @@ impl Keys {
             list: Vec::with_capacity(depth as usize),
             size: size.into(),
             first: first.into(),
+            table: None,
         };
         let complete = start.flags.contains(MemFlags::PBL_COMPLETE);
         let addresses = (&start.paddrs[..], list.addrs_length);
@@ -185,7 +189,7 @@ impl Keys {
     }
 
     /// A region that has no memory yet.
-    fn region(&self, pd: Be32, flags: MemFlags) -> Result<Key> {
+    pub(super) fn region(&self, pd: Be32, flags: MemFlags) -> Result<Key> {
         self.key(pd, region_flags(flags.without(MemFlags::PBL_COMPLETE))?)
     }
 
@@ -313,19 +317,20 @@ impl Keys {
         })
     }
 
-    pub fn dealloc(&mut self, request: &StagDealloc) -> Result {
+    /// Returns the page faults that the region had.
+    pub fn dealloc(&mut self, request: &StagDealloc) -> Result<VecDeque<Fault>> {
         if self.find(request.stag_index)?.is_in_use() {
             return Err(Status::STAG_IN_USE);
         }
         let index = request.stag_index.get() >> 8;
         self.unbind(index);
         let key = self.table.objects.remove(&index);
-        let key = key.ok_or(Status::INVALID_STAG_INDEX)?;
+        let mut key = key.ok_or(Status::INVALID_STAG_INDEX)?;
         self.entries -= Self::own_entries(&key);
         if let Some((count, _)) = self.count_of(&key) {
             *count -= 1;
         }
-        Ok(())
+        Ok(self.forget_paged(&mut key))
     }
 
     fn reported_flags(key: &Key) -> Be32 {

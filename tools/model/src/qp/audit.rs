@@ -294,9 +294,8 @@ impl QpView<'_> {
     #[cold]
     pub fn audit_reads(&mut self, ird: u16) {
         let (id, ord) = (self.id(), self.depths.ord);
-        let is_read = |kind: rnic_wr::codes::WrType| kind.is_read() || kind.is_atomic();
         let reads = (self.audit.watched.iter())
-            .filter(|own| own.owner.qp == id && is_read(own.request.kind()));
+            .filter(|own| own.owner.qp == id && own.request.kind().has_response());
         let count = reads
             .filter(|watch| !watch.is_polled(self.memory, self.queues))
             .count();

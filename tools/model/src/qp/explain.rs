@@ -2,7 +2,7 @@
 
 //! A QP's work and its failures, in words and in the trace.
 
-use super::QpView;
+use super::{responder::rights, QpView};
 use crate::{
     journal::{words, Phase},
     memory::Owner,
@@ -10,7 +10,7 @@ use crate::{
 };
 use rnic_transport::{Access, Violation};
 use rnic_wr::{
-    codes::{EventId, MemFlags, QpType, WrType},
+    codes::{EventId, WrType},
     status::Status,
     work::{Cqe, SendRequest, Sge, GRH_BYTES},
 };
@@ -24,6 +24,8 @@ fn work_name(kind: WrType) -> &'static str {
         _ if kind.is_read() => "RDMA READ",
         WrType::FETCH_ADD => "FETCH AND ADD",
         WrType::COMPARE_SWAP => "COMPARE AND SWAP",
+        WrType::FLUSH => "FLUSH",
+        WrType::ATOMIC_WRITE => "ATOMIC WRITE",
         WrType::MW_BIND => "window bind",
         WrType::NSMR_FASTREG => "fast registration",
         WrType::STAG_INVALIDATE => "invalidation",
@@ -41,7 +43,7 @@ impl Display for Work<'_> {
         let (name, bytes, key) = (work_name(kind), request.byte_len(), request.stag);
         if kind.is_send() {
             write!(out, "{name} of {bytes} bytes")
-        } else if kind.is_write() || kind.is_read() || kind.is_atomic() {
+        } else if kind.is_write() || (kind.has_response() && kind != WrType::FLUSH) {
             write!(
                 out,
                 "{name} of {bytes} bytes at {:#x} with key {key:#x}",
@@ -53,11 +55,12 @@ impl Display for Work<'_> {
     }
 }
 
-fn access_name(access: Access) -> (&'static str, MemFlags, &'static str) {
+fn access_name(access: Access) -> &'static str {
     match access {
-        Access::Read => ("an RDMA READ", MemFlags::REMOTE_READ, "REMOTE_READ"),
-        Access::Write => ("an RDMA WRITE", MemFlags::REMOTE_WRITE, "REMOTE_WRITE"),
-        Access::Atomic => ("an atomic", MemFlags::REMOTE_ATOMIC, "REMOTE_ATOMIC"),
+        Access::Read => "an RDMA READ",
+        Access::Write => "an RDMA WRITE",
+        Access::Atomic => "an atomic",
+        Access::GlobalFlush | Access::PersistentFlush => "a FLUSH",
     }
 }
 
@@ -73,8 +76,8 @@ impl QpView<'_> {
                 length,
                 ..
             } => {
-                let ((name, right, _), range) =
-                    (access_name(access), Sge::new(key, address, length));
+                let (name, right) = (access_name(access), rights(access).1);
+                let range = Sge::new(key, address, length);
                 let why = self
                     .memory
                     .keys
@@ -82,7 +85,8 @@ impl QpView<'_> {
                 (format!("{name} of {length} bytes at {address:#x}"), why)
             }
             Violation::NotEnabled(access) => {
-                let (name, _, flag) = access_name(access);
+                let (name, right) = (access_name(access), rights(access).1);
+                let flag = right.names().next().unwrap_or_default();
                 (
                     name.into(),
                     format!("the QP's qp_access_flags lack IBV_ACCESS_{flag}"),
@@ -94,6 +98,11 @@ impl QpView<'_> {
                 ("a read or an atomic".into(), why)
             }
             Violation::NoReceive => ("a message".into(), "no receive was posted".into()),
+            Violation::Absent => ("a message".into(), "its memory is being paged in".into()),
+            Violation::NoSuchSrq(number) => (
+                "a request".into(),
+                format!("the QP's XRC domain has no SRQ {number}"),
+            ),
             Violation::CannotInvalidate(key) => (
                 "a SEND".into(),
                 format!("it may not invalidate key {key:#x}"),
@@ -103,7 +112,7 @@ impl QpView<'_> {
             }
             Violation::Local => return,
         };
-        let (id, reliable) = (self.id(), self.kind == QpType::RC);
+        let (id, reliable) = (self.id(), self.kind.is_reliable());
         match violation {
             Violation::BadReceive | Violation::BadSharedReceive => {}
             _ if reliable => {}

@@ -20,6 +20,7 @@ impl QpView<'_> {
     /// Forgets what concerned the QP's connection.
     pub fn disconnect(&mut self) {
         self.qp.sq.disconnect();
+        self.qp.bad_page = None;
         self.stop_waiting();
         self.audit.forget(self.qp.id());
     }
@@ -31,11 +32,11 @@ impl QpView<'_> {
         self.enter_error(Some(cause));
     }
 
-    /// Acts on a send that has been given a bad status. Only RC's receives suffer for it.
+    /// Acts on a send that has been given a bad status. Only a reliable QP's receives suffer for it.
     #[cold]
     pub fn fail_send(&mut self) {
         self.schedule.failed.push_back(self.qp.id());
-        if self.kind == QpType::RC {
+        if self.kind.is_reliable() {
             let cause = EventId::QP_LOCAL_CATASTROPHIC_ERROR;
             self.enter_error(self.reports_failed_sends.then_some(cause));
         } else if self.change(Change::FailSend).is_ok() {
@@ -61,7 +62,7 @@ impl QpView<'_> {
     pub fn enter_error(&mut self, cause: Option<EventId>) {
         if self.change(Change::Fail).is_ok() {
             self.disconnect();
-            self.qp.owes_last_wqe = self.srq.is_some();
+            self.qp.owes_last_wqe = self.srq.is_some() && self.kind != QpType::XRC_TARGET;
             cause.into_iter().for_each(|cause| self.raise(cause));
             // At once, so that the completion of a failed request is seen before the event.
             self.flush();

@@ -5,10 +5,12 @@
 mod audit;
 mod explain;
 mod flush;
+mod paging;
 mod requester;
 mod responder;
 mod retries;
 mod state;
+mod xrc;
 
 pub use audit::{Audit, Belief};
 pub use requester::BATCH;
@@ -67,6 +69,10 @@ pub struct Qp {
     pub kind: QpType,
     /// A send that fails raises an event, besides its completion.
     pub reports_failed_sends: bool,
+    /// Its transport carries flushes and atomic writes.
+    pub has_flush: bool,
+    /// The PD that it was created in. An XRC target's is its domain.
+    pub domain: u32,
     pub state: State,
     /// How many times the host has moved it to IDLE.
     pub resets: u32,
@@ -84,6 +90,8 @@ pub struct Qp {
     pub held: Spare<Receive>,
     /// Since when a message has lacked a receive.
     pub waiting: Option<Instant>,
+    /// A region's key and a page of it that the host has said cannot be had.
+    pub bad_page: Option<(u32, u64)>,
     /// QP_LAST_WQE_REACHED has yet to be raised.
     pub owes_last_wqe: bool,
     pub last_work: Instant,

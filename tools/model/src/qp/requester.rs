@@ -2,13 +2,13 @@
 
 //! The requester: taking work from a send queue, checking it, and completing it in order.
 
-use super::{Checked, QpView, State};
+use super::{paging::Presence, Checked, QpView, State};
 use crate::{
     memory::status_of,
     queues::{Stage, Wqe},
     schedule::Turn,
 };
-use rnic_transport::{Request, Violation, WqeId};
+use rnic_transport::{Denial, Request, Violation, WqeId};
 use rnic_wr::{
     cmd::Counter,
     codes::{EventId, HeaderFlags, QpFlags, WrType},
@@ -69,7 +69,9 @@ impl QpView<'_> {
             let wqe = qp.sq.ready(qp.depths.ord)?;
             let request = &wqe.request;
             let outcome = match request.kind() {
-                kind if !qp.kind.allows(kind) => Err(Status::INVALID_WR_TYPE),
+                kind if !qp.kind.allows(kind) || (kind.is_placement() && !qp.has_flush) => {
+                    Err(Status::INVALID_WR_TYPE)
+                }
                 WrType::NOP => Ok(()),
                 WrType::NSMR_FASTREG => keys.fast_register(&self.memory.dma, owner, request),
                 WrType::STAG_INVALIDATE => keys.invalidate(owner, request.stag.get(), false),
@@ -131,12 +133,28 @@ impl QpView<'_> {
             let (sges, range) = ((wqe.sges(), wqe.is_read()), (offset as u32, length));
             (self.memory.keys).gather_list(dma, qp.owner, sges, range, list)
         };
-        if let Err(denial) = gathered {
-            wqe.stage = Stage::Done(status_of(denial));
-            self.fail_send();
-            return Err(Violation::Local);
+        gathered.map_err(|denial| self.refuse_local(id, (offset as u32, length), denial))
+    }
+
+    #[cold]
+    fn refuse_local(&mut self, id: WqeId, range: (u32, u32), denial: Denial) -> Violation {
+        let wqe = self.qp.sq.taken(id).filter(|_| denial == Denial::Unmapped);
+        if let Some((list, write)) = wqe.and_then(|wqe| Some((wqe.list.clone()?, wqe.is_read()))) {
+            let sges = (list.sges(), write);
+            if self.page_in_list(self.owner, sges, range, u32::MAX) == Presence::Asked {
+                return Violation::Absent;
+            }
         }
-        Ok(())
+        self.blame(Some(id), status_of(denial));
+        self.fail_send();
+        Violation::Local
+    }
+
+    /// Takes back the newest request, of which the transport has sent nothing.
+    pub fn put_back(&mut self) {
+        if let Some(wqe) = self.qp.sq.wqes.back_mut() {
+            wqe.stage = Stage::Queued;
+        }
     }
 
     /// The transport has carried out a request.

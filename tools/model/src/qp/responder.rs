@@ -2,20 +2,32 @@
 
 //! The responder: what a peer's messages may do to a QP's memory and receives.
 
-use super::{Checked, Extent, QpView};
+use super::{paging::Presence, Checked, Extent, QpView};
 use crate::{
     check::Check,
     memory::{status_of, Owner},
     queues::Receive,
 };
-use rnic_transport::{Access, Delivery, Violation};
+use rnic_transport::{Access, Delivery, Denial, Flush, Violation};
 use rnic_wr::{
     cmd::Counter,
-    codes::{EventId, HeaderFlags, MemFlags, QpFlags, QpType, Resource, WrType},
+    codes::{EventId, HeaderFlags, MemFlags, QpFlags, Resource, WrType},
     ring::Corrupt,
     status::Status,
-    work::{Cqe, Received},
+    work::{Cqe, Received, Sge},
 };
+
+/// The rights that the QP and the key need for an access.
+#[inline]
+pub(super) fn rights(access: Access) -> (QpFlags, MemFlags) {
+    match access {
+        Access::Read => (QpFlags::RDMA_READ_RESPONSE, MemFlags::REMOTE_READ),
+        Access::Write => (QpFlags::RDMA_WRITE, MemFlags::REMOTE_WRITE),
+        Access::Atomic => (QpFlags::ATOMIC, MemFlags::REMOTE_ATOMIC),
+        Access::GlobalFlush => (QpFlags::FLUSH_GLOBAL, MemFlags::FLUSH_GLOBAL),
+        Access::PersistentFlush => (QpFlags::FLUSH_PERSISTENT, MemFlags::FLUSH_PERSISTENT),
+    }
+}
 
 impl QpView<'_> {
     /// Checks and finds memory that a peer names. An empty range is always allowed.
@@ -27,25 +39,61 @@ impl QpView<'_> {
         if length == 0 {
             return Ok(());
         }
-        let (enabled, right) = match access {
-            Access::Read => (QpFlags::RDMA_READ_RESPONSE, MemFlags::REMOTE_READ),
-            Access::Write => (QpFlags::RDMA_WRITE, MemFlags::REMOTE_WRITE),
-            Access::Atomic => (QpFlags::ATOMIC, MemFlags::REMOTE_ATOMIC),
-        };
+        let (enabled, right) = rights(access);
         if !self.qp.flags.contains(enabled) {
             return Err(Violation::NotEnabled(access));
         }
-        let granted = (self.memory.keys).grant(self.qp.owner, right, key, (address, length.into()));
-        let gathered = granted.and_then(|(pages, offset)| {
-            Ok(pages.gather(dma, (offset, part as usize), access != Access::Read, list)?)
-        });
-        gathered.map_err(|denial| Violation::Denied {
+        let denied = |denial| Violation::Denied {
             access,
             key,
             address,
             length,
             denial,
-        })
+        };
+        let granted = (self.memory.keys).grant(self.qp.owner, right, key, (address, length.into()));
+        let (pages, offset) = granted.map_err(denied)?;
+        let gathered = pages.gather(dma, (offset, part as usize), access != Access::Read, list);
+        if pages.table.is_some() && (gathered.is_err() || part == 0) {
+            match self.page_in(
+                self.owner,
+                right,
+                &Sge::new(key, address, length),
+                part.max(1),
+            ) {
+                Presence::Present => {}
+                Presence::Asked => return Err(Violation::Absent),
+                Presence::Unavailable => return Err(denied(Denial::Unmapped)),
+            }
+        }
+        gathered.map_err(|unmapped| denied(unmapped.into()))
+    }
+
+    /// Checks the rights for a peer's flush, which needs no page.
+    pub fn grant_flush(&self, key: u32, address: u64, flush: Flush) -> Checked {
+        let global = flush.global.then_some(Access::GlobalFlush);
+        for access in global
+            .into_iter()
+            .chain(flush.persistent.then_some(Access::PersistentFlush))
+        {
+            let ((enabled, right), length) = (rights(access), flush.length.unwrap_or(0));
+            if !self.flags.contains(enabled) {
+                return Err(Violation::NotEnabled(access));
+            }
+            match (self.memory.keys).grant(self.owner, right, key, (address, length.into())) {
+                Ok(_) => {}
+                Err(Denial::Bounds) if flush.length.is_none() => {}
+                Err(denial) => {
+                    return Err(Violation::Denied {
+                        access,
+                        key,
+                        address,
+                        length,
+                        denial,
+                    })
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The same for the receive of the current message, which takes one if it has none.
@@ -73,10 +121,29 @@ impl QpView<'_> {
             let (range, list) = ((offset as u32, part), dma.begin(&mut self.memory.remote));
             match self.memory.keys.gather_list(dma, owner, sges, range, list) {
                 Ok(()) => return Ok(()),
-                Err(denial) => receive.status = status_of(denial),
+                Err(denial) => return Err(self.refuse_receive(owner, range, denial)),
             }
         }
-        Err(srq.map_or(Violation::BadReceive, |_| Violation::BadSharedReceive))
+        Err(self.bad_receive())
+    }
+
+    #[cold]
+    fn refuse_receive(&mut self, owner: Owner, range: (u32, u32), denial: Denial) -> Violation {
+        let receive = self.held.as_ref().filter(|_| denial == Denial::Unmapped);
+        if let Some(list) = receive.map(|receive| receive.list.clone()) {
+            // The message's length is not known, so the look ahead doubles as it grows.
+            if self.page_in_list(owner, (list.sges(), true), range, range.0) == Presence::Asked {
+                return Violation::Absent;
+            }
+        }
+        if let Some(receive) = &mut *self.qp.held {
+            receive.status = status_of(denial);
+        }
+        self.bad_receive()
+    }
+
+    fn bad_receive(&self) -> Violation {
+        (self.srq).map_or(Violation::BadReceive, |_| Violation::BadSharedReceive)
     }
 
     /// Keeps the receive of a message that is dropped for the next.
@@ -138,7 +205,7 @@ impl QpView<'_> {
         let Some((receive, low)) = taken else {
             (self.counters).add(Counter::RECEIVE_WAITS, qp.waiting.is_none().into());
             qp.waiting.get_or_insert(self.schedule.now);
-            if qp.kind == QpType::RC {
+            if qp.kind.is_reliable() {
                 let text = "a message has arrived before its receive was posted";
                 self.journal.finding(qp.id(), Check::LateReceive, text);
             }

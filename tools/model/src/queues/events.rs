@@ -3,10 +3,13 @@
 //! Raising events.
 
 use super::{outbox::Outbox, BadRing};
-use crate::{faults::Faults, memory::Dma};
+use crate::{
+    faults::Faults,
+    memory::{Dma, PageTable},
+};
 use rnic_wr::{
     codes::{EventId, Resource},
-    event::Event,
+    event::{Event, PageFault},
     limits::MAX_QPS,
     Header, Plain,
 };
@@ -46,6 +49,26 @@ impl Events {
 
     pub fn raise(&mut self, id: EventId, kind: Resource, handle: u32, context: u64) {
         self.push(&self.about(id, kind, handle, context));
+    }
+
+    /// Tells the host of a region's first fault, and says whether it has one.
+    pub fn raise_fault(&mut self, table: &PageTable) -> bool {
+        let Some(fault) = table.faults.front() else {
+            return false;
+        };
+        self.push(&PageFault {
+            event: self.about(
+                EventId::PAGE_FAULT,
+                Resource::MR,
+                table.stag,
+                table.user_context,
+            ),
+            write: u32::from(fault.write).into(),
+            first_page: fault.pages.start.into(),
+            pages: ((fault.pages.end - fault.pages.start) as u32).into(),
+            reserved: 0.into(),
+        });
+        true
     }
 
     pub(super) fn waiting(&self) -> usize {

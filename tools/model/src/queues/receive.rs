@@ -2,7 +2,7 @@
 
 //! Receive queues, and the verbs about shared ones.
 
-use super::{changed, context::Contexts, place, send::List};
+use super::{changed, context::Contexts, cq::Cqs, place, send::List};
 use crate::{
     memory::{Dma, Memory, RingMemory, View},
     schedule::Schedule,
@@ -94,6 +94,14 @@ impl ReceiveQueue {
     }
 }
 
+/// What an XRC SRQ has that others take from their QPs.
+#[derive(Clone, Copy)]
+pub struct Xrc {
+    pub domain: u32,
+    pub cq: u32,
+    pub completion_context: u64,
+}
+
 pub struct Srq {
     pub memory: RingMemory,
     pub queue: ReceiveQueue,
@@ -101,8 +109,9 @@ pub struct Srq {
     pub context: u32,
     pub user_context: u64,
     pub users: Users,
-    /// Its PD and its context.
-    _uses: [Users; 2],
+    pub xrc: Option<Xrc>,
+    /// Its PD and its context, and for XRC its domain and its CQ.
+    _uses: [Users; 4],
     /// The QPs at which a message waits, and since when.
     pub waiters: BTreeSet<(Instant, QpId)>,
     /// Its ring was corrupt, and is read no more.
@@ -135,13 +144,25 @@ impl Table<Srq> {
     pub fn create(
         &mut self,
         guest: &Memory,
-        contexts: &mut Contexts,
+        (contexts, cqs): (&mut Contexts, &mut Cqs),
         request: &SrqCreate,
     ) -> Result<SrqCreateReply> {
         let shape = QueueShape::receive(request.srq_depth.get(), request.sgl_depth.get())?;
         let limit = check_limit(request.srq_limit.get(), &shape)?;
         let pd_use = guest.keys.use_pd(request.pd_id.get())?;
         let context = contexts.table.get(request.context_handle.get())?;
+        let xrc = (request.cq_handle != 0).then_some(Xrc {
+            domain: request.xrc_domain.get(),
+            cq: request.cq_handle.get(),
+            completion_context: request.completion_context.get(),
+        });
+        let (domain_use, cq_use) = match xrc {
+            Some(xrc) => (
+                guest.keys.use_pd(xrc.domain)?,
+                cqs.table.get(xrc.cq)?.users.clone(),
+            ),
+            None => Default::default(),
+        };
         let memory = guest.ring(request.ring_stag, shape.ring.end())?;
         let handle = self.insert(|_| Srq {
             memory,
@@ -150,7 +171,8 @@ impl Table<Srq> {
             context: request.context_handle.get(),
             user_context: request.user_context.get(),
             users: Users::default(),
-            _uses: [pd_use, context.users.clone()],
+            xrc,
+            _uses: [pd_use, context.users.clone(), domain_use, cq_use],
             waiters: BTreeSet::new(),
             broken: false,
         })?;
@@ -191,9 +213,5 @@ impl Table<Srq> {
         }
         (queue.shape, queue.limit) = (shape, limit);
         Ok(())
-    }
-
-    pub fn destroy(&mut self, request: &SrqDestroy) -> Result {
-        self.remove(request.srq_handle.get()).map(drop)
     }
 }

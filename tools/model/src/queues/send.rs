@@ -3,9 +3,9 @@
 //! A send queue, and the work requests that have been copied from it.
 
 use crate::{memory::View, Result};
-use rnic_transport::{Atomic, Op, Request, WqeId};
+use rnic_transport::{Atomic, Flush, Op, Request, WqeId};
 use rnic_wr::{
-    codes::{HeaderFlags, QpFlags, WrType},
+    codes::{HeaderFlags, MemFlags, QpFlags, WrType},
     limits::{MAX_MESSAGE, MAX_READ_DEPTH, MAX_SGES},
     ring::{Consumer, Corrupt, Memory as _},
     shape::QueueShape,
@@ -65,10 +65,10 @@ pub struct Wqe {
 }
 
 impl Wqe {
-    /// Whether it is a read or an atomic, and so counts towards ORD.
+    /// Whether it is a read or the like: it counts towards ORD, and its list is a sink.
     #[inline]
     pub fn is_read(&self) -> bool {
-        self.request.kind().is_read() || self.request.kind().is_atomic()
+        self.request.kind().has_response()
     }
 
     #[inline]
@@ -93,6 +93,8 @@ impl Wqe {
             _ if kind.is_read() => Op::Read,
             WrType::FETCH_ADD => Op::Atomic(Atomic::fetch_add(operand)),
             WrType::COMPARE_SWAP => Op::Atomic(Atomic::compare_swap(compare, operand)),
+            WrType::FLUSH => Op::Flush(self.decode_flush()?),
+            WrType::ATOMIC_WRITE => Op::AtomicWrite(operand.to_be_bytes()),
             _ => return Err(Status::INVALID_WR_TYPE),
         };
         let immediate = matches!(kind, WrType::SEND_IMM | WrType::RDMA_WRITE_IMM);
@@ -104,7 +106,7 @@ impl Wqe {
             Status::INVALID_WQE
         } else if length > MAX_MESSAGE || (inline && length > max_inline) {
             Status::TOTAL_LENGTH_TOO_BIG
-        } else if (!inline && list.bytes != u64::from(length)) || length < request.byte_len() {
+        } else if (!inline && list.bytes != u64::from(length)) || (kind.is_atomic() && length < 8) {
             Status::INVALID_LENGTH
         } else if kind == WrType::RDMA_READ_INV && list.count == 0 {
             Status::INVALID_SGL_LENGTH
@@ -122,9 +124,27 @@ impl Wqe {
                 immediate: immediate.then_some(request.immediate),
                 solicited: matches!(kind, WrType::SEND_SE | WrType::SEND_SE_INV)
                     || (immediate && self.has(HeaderFlags::SOLICITED)),
+                srq: request.page_count.get() & 0xff_ffff,
             });
         };
         Err(refusal)
+    }
+
+    fn decode_flush(&self) -> Result<Flush> {
+        let (types, length) = (self.request.access, self.request.operand.get());
+        let known = MemFlags::FLUSH_GLOBAL | MemFlags::FLUSH_PERSISTENT;
+        if types == MemFlags::NONE || !known.contains(types) {
+            return Err(Status::INVALID_WQE);
+        }
+        let length = (self.request.argument == 0).then_some(length);
+        if length > Some(MAX_MESSAGE.into()) {
+            return Err(Status::TOTAL_LENGTH_TOO_BIG);
+        }
+        Ok(Flush {
+            global: types.contains(MemFlags::FLUSH_GLOBAL),
+            persistent: types.contains(MemFlags::FLUSH_PERSISTENT),
+            length: length.map(|length| length as u32),
+        })
     }
 }
 

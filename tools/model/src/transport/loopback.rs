@@ -183,6 +183,7 @@ fn transfer(
             *moved += part;
             return Ok(());
         }
+        Op::Flush(_) | Op::AtomicWrite(_) => return Err(Violation::Local),
     };
     let (dma, memory) = (&responder.memory.dma, &responder.memory);
     let (local, remote) = (dma.spans(&memory.local), dma.spans(&memory.remote));

@@ -6,7 +6,7 @@ use crate::driver::*;
 use std::{collections::BTreeSet, env, process};
 
 /// The modules whose tests check the effect of each thing that they ask for.
-const MODULES: [&str; 13] = [
+const MODULES: [&str; 15] = [
     "connections::",
     "cqs::",
     "device::",
@@ -17,6 +17,8 @@ const MODULES: [&str; 13] = [
     "regions::",
     "rnic::",
     "roce::groups::",
+    "roce::paging::verbs",
+    "roce::placement::",
     "roce::verbs::",
     "srqs::",
     "transfers::",

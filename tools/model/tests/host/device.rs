@@ -53,7 +53,7 @@ fn the_information_block_is_there_from_the_start() {
     );
     assert_eq!(
         (info.features, h.health()),
-        (Features::REPORTS, Health::RESET)
+        (Features::REPORTS | Features::CLOCK, Health::RESET)
     );
 }
 

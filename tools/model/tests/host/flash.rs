@@ -143,7 +143,7 @@ fn verbs_store_a_serial_number_that_survives_a_restart() {
     let mut h = host(&path);
     assert_eq!(
         h.read::<InfoBlock>(Space::Window, 0).features,
-        Features::FLASH | Features::REPORTS
+        Features::FLASH | Features::REPORTS | Features::CLOCK
     );
     assert!(serial(&mut h).is_empty() && !path.exists());
     assert_eq!(flash(&mut h, &vpd("SN 1")), STORED);

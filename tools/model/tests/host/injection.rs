@@ -194,7 +194,11 @@ fn answers(seed: Option<u64>) -> Vec<(Vec<u8>, u32)> {
         h.submit(Verb::RNIC_QUERY, request.as_bytes());
         h.settle();
         let (area, consumer) = &mut h.rings.replies;
-        let slot = area.get(REPLIES.slot(taken), REPLIES.slot_size());
+        // The clock differs from run to run.
+        let slot = area.get(
+            REPLIES.slot(taken),
+            std::mem::offset_of!(RnicQueryReply, clock),
+        );
         let step = REPLIES.load(area, Word::Producer).wrapping_sub(next);
         for _ in 0..consumer.pending(area).unwrap_or(1).clamp(1, 2) {
             consumer.advance();

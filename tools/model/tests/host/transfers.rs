@@ -204,7 +204,7 @@ fn unsignalled_requests_are_done_and_retired_by_a_later_one() {
     assert_eq!(h.results(a), []);
     sink.area.assert_holds(0, &pattern(15));
     assert_eq!(h.run(a, work(WrType::NOP), &[]), Ok(0));
-    assert_eq!(h.rings_of(a).send.outstanding(), 0);
+    assert_eq!(h.rings_of(a).send.ledger.outstanding(), 0);
 }
 
 #[test]

@@ -5,7 +5,7 @@
 use super::{
     check, code, command, cq_ex::Cursor, device, object::Object, pointer, set_errno, Message,
 };
-use crate::{cq::Cq, sys::c, wc::work_completion, Result};
+use crate::{cq::Cq, domain::Domain, sys::c, wc::work_completion, Errno, Result};
 use rnic_wr::codes::Notify;
 use std::{ffi::c_int, sync::Arc};
 
@@ -23,12 +23,23 @@ pub unsafe fn state<'a>(cq: *mut c::ibv_cq) -> &'a State {
     unsafe { CqObject::get(cq.cast()) }
 }
 
+/// The CQ for a queue of `context`. It may be missing or another device's.
+pub unsafe fn of<'a>(context: *mut c::ibv_context, cq: *mut c::ibv_cq) -> Result<&'a Arc<Cq>> {
+    // SAFETY: The verbs contract, and only this provider makes objects of this context.
+    unsafe {
+        Errno::INVALID.unless(!cq.is_null() && (*cq).context == context)?;
+        Ok(&state(cq).cq)
+    }
+}
+
 pub unsafe fn create(
     context: *mut c::ibv_context,
     attr: &c::ibv_cq_init_attr_ex,
+    domain: Domain,
 ) -> Result<*mut c::verbs_cq> {
     CqObject::create(|outer| {
-        let cq = Cq::create(attr.cqe, |ring| {
+        let cursor = Cursor::new(domain.threading);
+        let cq = Cq::create(attr.cqe, domain, |ring| {
             let (mut request, mut response) = (Message::new(ring), Message::new(()));
             // SAFETY: The verbs contract.
             check(unsafe {
@@ -46,7 +57,7 @@ pub unsafe fn create(
         })?;
         Ok(State {
             cq: Arc::new(cq),
-            cursor: Cursor::new(),
+            cursor,
         })
     })
 }
@@ -65,7 +76,7 @@ pub unsafe extern "C" fn create_cq(
         ..Default::default()
     };
     // SAFETY: The verbs contract.
-    pointer(unsafe { create(context, &attr) }).cast()
+    pointer(unsafe { create(context, &attr, Domain::default()) }).cast()
 }
 
 pub unsafe extern "C" fn resize_cq(cq: *mut c::ibv_cq, entries: c_int) -> c_int {

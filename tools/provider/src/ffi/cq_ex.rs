@@ -4,12 +4,14 @@
 //!
 //! The thread that polls holds only the current entry, not the CQ, so it may post and arm meanwhile.
 
-use super::{cq, device, object::GuardCell, pointer};
-use crate::{lock, sys::c, wc::work_completion, Errno, Result};
-use std::{
-    ffi::c_int,
-    sync::{Mutex, MutexGuard},
+use super::{cq, device, domain, object::GuardCell, pointer};
+use crate::{
+    domain::Domain,
+    sys::{c, Guard, Lock, Threading},
+    wc::work_completion,
+    Errno, Result,
 };
+use std::ffi::c_int;
 
 #[derive(Clone, Copy, Default)]
 struct Entry {
@@ -19,29 +21,44 @@ struct Entry {
 
 /// The current entry, locked from `ibv_start_poll` to `ibv_end_poll`.
 pub struct Cursor {
-    held: GuardCell<MutexGuard<'static, Entry>>,
-    entry: Mutex<Entry>,
+    held: GuardCell<Guard<'static, Entry>>,
+    entry: Lock<Entry>,
 }
 
 impl Cursor {
-    pub fn new() -> Self {
+    pub fn new(threading: Threading) -> Self {
         Self {
             held: GuardCell::new(),
-            entry: Mutex::default(),
+            entry: Lock::new(Entry::default(), threading),
         }
     }
 }
 
-fn supported(attr: &c::ibv_cq_init_attr_ex) -> bool {
+/// Checks `attr`, and finds the CQ's allocator and threading.
+unsafe fn settings(context: *mut c::ibv_context, attr: &c::ibv_cq_init_attr_ex) -> Result<Domain> {
     let fields = c::IBV_WC_STANDARD_FLAGS | c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
-    attr.wc_flags & !u64::from(fields) == 0
-        && match attr.comp_mask {
-            0 => true,
-            c::IBV_CQ_INIT_ATTR_MASK_FLAGS => {
-                attr.flags & !c::IBV_CREATE_CQ_ATTR_SINGLE_THREADED == 0
-            }
-            _ => false,
-        }
+    let has = |field| attr.comp_mask & field != 0;
+    let flags = if has(c::IBV_CQ_INIT_ATTR_MASK_FLAGS) {
+        attr.flags
+    } else {
+        0
+    };
+    Errno::UNSUPPORTED.unless(
+        attr.wc_flags & !u64::from(fields) == 0
+            && !has(!(c::IBV_CQ_INIT_ATTR_MASK_FLAGS | c::IBV_CQ_INIT_ATTR_MASK_PD))
+            && flags & !c::IBV_CREATE_CQ_ATTR_SINGLE_THREADED == 0,
+    )?;
+    let mut domain = Domain::default();
+    if has(c::IBV_CQ_INIT_ATTR_MASK_PD) {
+        // SAFETY: The verbs contract.
+        domain = unsafe { domain::of(context, attr.parent_domain) }?;
+        Errno::INVALID.unless(domain.hold.is_some())?;
+    }
+    if flags != 0 {
+        // SAFETY: The flag is the program's promise.
+        domain.threading = unsafe { Threading::single() };
+    }
+    Ok(domain)
 }
 
 /// Defines an `ibv_wc_read_*` function.
@@ -62,10 +79,8 @@ pub unsafe extern "C" fn create_cq_ex(
 ) -> *mut c::ibv_cq_ex {
     // SAFETY: The verbs contract.
     let attr = unsafe { &*attr };
-    let created = Errno::UNSUPPORTED
-        .unless(supported(attr))
-        // SAFETY: The verbs contract.
-        .and_then(|()| unsafe { cq::create(context, attr) });
+    // SAFETY: The verbs contract.
+    let created = unsafe { settings(context, attr).and_then(|own| cq::create(context, attr, own)) };
     let outer = pointer(created).cast::<c::ibv_cq_ex>();
     // SAFETY: Nobody else knows of the new CQ yet, and it has no QP that could raise an event.
     if let Some(cq) = unsafe { outer.as_mut() } {
@@ -119,7 +134,7 @@ unsafe extern "C" fn start_poll(cq: *mut c::ibv_cq_ex, attr: *mut c::ibv_poll_cq
     if attr.is_some_and(|attr| attr.comp_mask != 0) {
         return libc::EINVAL;
     }
-    let guard = lock(&state.cursor.entry);
+    let guard = state.cursor.entry.own();
     // SAFETY: The verbs contract.
     match unsafe { take(cq) } {
         // SAFETY: The guard is the cursor's.

@@ -3,14 +3,18 @@
 //! Registration with libibverbs, and contexts.
 
 use super::{
-    check, code, command, cq, cq_ex, datagram, memory, object::Object, pointer, post, qp, srq,
-    Message,
+    check, code, command, cq, cq_ex, datagram, dm, domain, memory, object::Object, pointer, post,
+    qp, srq, xrc, Message,
 };
 use crate::{
     context::Context,
     sys::{c, Doorbell},
+    Errno,
 };
-use rnic_wr::{regs, uabi};
+use rnic_wr::{
+    regs::{self, Features},
+    uabi,
+};
 use std::{
     ffi::{c_char, c_int, c_void},
     io::Write as _,
@@ -54,10 +58,20 @@ fn operations() -> c::verbs_context_ops {
         free_context: Some(free_context),
         query_device_ex: Some(query_device),
         query_port: Some(query_port),
+        query_rt_values: Some(query_rt_values),
 
-        alloc_pd: Some(memory::alloc_pd),
-        dealloc_pd: Some(memory::dealloc_pd),
+        alloc_pd: Some(domain::alloc_pd),
+        alloc_parent_domain: Some(domain::alloc_parent_domain),
+        dealloc_pd: Some(domain::dealloc_pd),
+        alloc_td: Some(domain::alloc_td),
+        dealloc_td: Some(domain::dealloc_td),
+
+        alloc_dm: Some(dm::alloc_dm),
+        free_dm: Some(dm::free_dm),
+        reg_dm_mr: Some(dm::reg_dm_mr),
         reg_mr: Some(memory::reg_mr),
+        reg_dmabuf_mr: Some(memory::reg_dmabuf_mr),
+        advise_mr: Some(memory::advise_mr),
         rereg_mr: Some(memory::rereg_mr),
         dereg_mr: Some(memory::dereg_mr),
         alloc_mw: Some(memory::alloc_mw),
@@ -97,6 +111,10 @@ fn roce_operations() -> c::verbs_context_ops {
         destroy_ah: Some(datagram::destroy_ah),
         attach_mcast: Some(datagram::attach_mcast),
         detach_mcast: Some(datagram::detach_mcast),
+        open_xrcd: Some(xrc::open_xrcd),
+        close_xrcd: Some(xrc::close_xrcd),
+        open_qp: Some(xrc::open_qp),
+        get_srq_num: Some(srq::get_srq_num),
         ..Default::default()
     }
 }
@@ -147,7 +165,8 @@ unsafe extern "C" fn alloc_context(
         let mut response = Message::new(uabi::ContextResponse::default());
         // SAFETY: The context has just been initialised.
         unsafe { command!(ibv_cmd_get_context(outer; request, response)) }?;
-        Doorbell::map(fd, response.private.doorbell_offset)
+        let doorbell = Doorbell::map(fd, response.private.doorbell_offset)?;
+        Ok((doorbell, Features::new(response.private.features)))
     });
     // SAFETY: The allocation has room for the state, and nobody else knows of it yet.
     pointer(unsafe {
@@ -211,6 +230,37 @@ unsafe extern "C" fn query_device(
         unsafe { (*attr).orig_attr.fw_ver = firmware_version(response.base.fw_ver) };
     }
     code(result)
+}
+
+/// As mlx5 does, it gives all the ticks in `tv_nsec`.
+unsafe extern "C" fn query_rt_values(
+    ibv_context: *mut c::ibv_context,
+    values: *mut c::ibv_values_ex,
+) -> c_int {
+    // SAFETY: The verbs contract.
+    let (features, values) = unsafe { (context(ibv_context).features, &mut *values) };
+    let mut read = || {
+        Errno::UNSUPPORTED.unless(features.contains(Features::CLOCK))?;
+        Errno::INVALID.unless(values.comp_mask & !c::IBV_VALUES_MASK_RAW_CLOCK == 0)?;
+        let mut attr = c::ibv_device_attr_ex::default();
+        let mut response = Message::new(uabi::DeviceResponse::default());
+        let (room, mut size) = (size_of_val(&attr), response.size());
+        // SAFETY: The verbs contract, and both results have the room that is stated.
+        check(unsafe {
+            let response = response.as_ptr();
+            c::ibv_cmd_query_device_any(
+                ibv_context,
+                ptr::null(),
+                &mut attr,
+                room,
+                response,
+                &mut size,
+            )
+        })?;
+        (values.raw_clock.tv_sec, values.raw_clock.tv_nsec) = (0, response.private.clock as i64);
+        Ok(())
+    };
+    code(read())
 }
 
 unsafe extern "C" fn query_port(

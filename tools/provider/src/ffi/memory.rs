@@ -1,24 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Protection domains, regions and windows. The provider keeps nothing about them.
+//! Regions and windows. The provider keeps nothing about them.
 
 use super::{code, command, device, object::Object, pointer, Message};
 use crate::sys::c;
 use rnic_wr::hint::Hint;
-use std::ffi::{c_int, c_void};
-
-pub unsafe extern "C" fn alloc_pd(context: *mut c::ibv_context) -> *mut c::ibv_pd {
-    let (mut request, mut response) = (Message::new(()), Message::new(()));
-    // SAFETY: The verbs contract.
-    pointer(Object::create(|pd| unsafe {
-        command!(ibv_cmd_alloc_pd(context, pd; request, response))
-    }))
-}
-
-pub unsafe extern "C" fn dealloc_pd(pd: *mut c::ibv_pd) -> c_int {
-    // SAFETY: The verbs contract.
-    code(unsafe { Object::<_>::free(pd, command!(ibv_cmd_dealloc_pd(pd))) })
-}
+use std::{
+    ffi::{c_int, c_void},
+    ptr,
+};
 
 pub unsafe extern "C" fn reg_mr(
     pd: *mut c::ibv_pd,
@@ -33,6 +23,41 @@ pub unsafe extern "C" fn reg_mr(
         command!(ibv_cmd_reg_mr(pd, address, length, iova, access, mr; request, response))
     });
     pointer(mr).cast()
+}
+
+pub unsafe extern "C" fn reg_dmabuf_mr(
+    pd: *mut c::ibv_pd,
+    offset: u64,
+    length: usize,
+    iova: u64,
+    fd: c_int,
+    access: c_int,
+) -> *mut c::ibv_mr {
+    // SAFETY: The verbs contract.
+    let mr = Object::create(|mr| unsafe {
+        command!(ibv_cmd_reg_dmabuf_mr(
+            pd,
+            offset,
+            length,
+            iova,
+            fd,
+            access,
+            mr,
+            ptr::null_mut()
+        ))
+    });
+    pointer(mr).cast()
+}
+
+pub unsafe extern "C" fn advise_mr(
+    pd: *mut c::ibv_pd,
+    advice: c::ib_uverbs_advise_mr_advice,
+    flags: u32,
+    list: *mut c::ibv_sge,
+    count: u32,
+) -> c_int {
+    // SAFETY: The verbs contract.
+    code(unsafe { command!(ibv_cmd_advise_mr(pd, advice, flags, list, count)) })
 }
 
 pub unsafe extern "C" fn rereg_mr(

@@ -15,12 +15,15 @@ mod cq;
 mod cq_ex;
 mod datagram;
 mod device;
+mod dm;
+mod domain;
 mod memory;
 mod object;
 mod post;
 mod qp;
 mod qp_ex;
 mod srq;
+mod xrc;
 
 use crate::{Errno, Result};
 use std::{ffi::c_int, mem::size_of, ptr, slice};

@@ -10,6 +10,7 @@ use crate::{
     Errno, Result,
 };
 use rnic_wr::{
+    codes::QpType,
     queue::List,
     work::{SendRequest, Sge},
 };
@@ -106,7 +107,7 @@ unsafe fn push_send(qp: *mut c::ibv_qp, posting: &mut Posting, wr: &c::ibv_send_
             }
             _ => return Err(Errno::INVALID),
         };
-        if posting.is_datagram() && request.kind().is_send() {
+        if posting.kind().is_datagram() && request.kind().is_send() {
             let to = wr.wr.ud;
             request.set_destination(&datagram::destination(
                 qp,
@@ -114,6 +115,9 @@ unsafe fn push_send(qp: *mut c::ibv_qp, posting: &mut Posting, wr: &c::ibv_send_
                 to.remote_qpn,
                 to.remote_qkey,
             )?);
+        }
+        if posting.kind() == QpType::XRC_INITIATOR {
+            request.page_count.set(wr.qp_type.xrc.remote_srqn);
         }
         request.header.flags |= flags.data_is_inline();
         let pieces = pieces(wr.sg_list, wr.num_sge)?;

@@ -3,9 +3,9 @@
 //! The verbs that make and change QPs.
 
 use super::{
-    code, command, cq, device,
+    code, command, cq, device, domain,
     object::{GuardCell, Object},
-    pointer, qp_ex, srq, Message,
+    pointer, qp_ex, srq, xrc, Message,
 };
 use crate::{
     batch::Batch,
@@ -13,7 +13,7 @@ use crate::{
     sys::c,
     Errno, Result,
 };
-use rnic_wr::codes::QpType;
+use rnic_wr::{codes::QpType, regs::Features, uabi::CreateQp};
 use std::ffi::c_int;
 
 pub struct State {
@@ -32,21 +32,27 @@ pub unsafe fn state<'a>(qp: *mut c::ibv_qp) -> &'a State {
 }
 
 /// The type of the QP that `attr` asks for, if the device can make such a QP.
-fn supported(attr: &c::ibv_qp_init_attr_ex, roce: bool) -> Option<QpType> {
+fn supported(attr: &c::ibv_qp_init_attr_ex, roce: bool, features: Features) -> Option<QpType> {
     let kind = match attr.qp_type {
         c::IBV_QPT_RC => QpType::RC,
         c::IBV_QPT_UC if roce => QpType::UC,
         c::IBV_QPT_UD if roce => QpType::UD,
+        c::IBV_QPT_XRC_SEND if roce => QpType::XRC_INITIATOR,
+        c::IBV_QPT_XRC_RECV if roce => QpType::XRC_TARGET,
         _ => return None,
     };
     let known = c::IBV_QP_INIT_ATTR_PD
+        | c::IBV_QP_INIT_ATTR_XRCD
         | c::IBV_QP_INIT_ATTR_CREATE_FLAGS
         | c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     let has = |field| attr.comp_mask & field != 0;
+    let is_target = kind == QpType::XRC_TARGET;
     let supported = !has(!known)
+        && (roce || !has(c::IBV_QP_INIT_ATTR_XRCD))
         && (!has(c::IBV_QP_INIT_ATTR_CREATE_FLAGS) || attr.create_flags == 0)
         && (!has(c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
-            || attr.send_ops_flags & !qp_ex::operations(kind) == 0);
+            || is_target
+            || attr.send_ops_flags & !qp_ex::operations(kind, features) == 0);
     supported.then_some(kind)
 }
 
@@ -56,24 +62,45 @@ unsafe fn qp_init<'a>(
     attr: &c::ibv_qp_init_attr_ex,
 ) -> Result<QpInit<'a>> {
     // SAFETY: The verbs contract.
-    let roce = unsafe { device::is_roce(context) };
-    let kind = supported(attr, roce).ok_or(Errno::UNSUPPORTED)?;
-    let (cqs, srq) = ([attr.send_cq, attr.recv_cq], attr.srq);
+    let (roce, features) = unsafe { (device::is_roce(context), device::context(context).features) };
+    let kind = supported(attr, roce, features).ok_or(Errno::UNSUPPORTED)?;
+    let srq = attr.srq;
     // SAFETY: The verbs contract, and only this provider makes objects of this context.
     unsafe {
-        let ours = |&cq: &*mut c::ibv_cq| !cq.is_null() && (*cq).context == context;
-        Errno::INVALID.unless(cqs.iter().all(ours))?;
+        if kind == QpType::XRC_TARGET {
+            Errno::INVALID.unless(attr.comp_mask & c::IBV_QP_INIT_ATTR_XRCD != 0)?;
+            return xrc::check(context, attr.xrcd).map(|()| xrc::target());
+        }
+        Errno::INVALID.unless(attr.comp_mask & c::IBV_QP_INIT_ATTR_PD != 0)?;
         Errno::INVALID.unless(srq.is_null() || (*srq).context == context)?;
+        let receive_cq = (kind != QpType::XRC_INITIATOR).then(|| cq::of(context, attr.recv_cq));
         Ok(QpInit {
             kind,
-            starts_in_reset: roce,
+            starts_in_init: !roce,
             capacities: attr.cap,
-            send_cq: &cq::state(attr.send_cq).cq,
-            receive_cq: &cq::state(attr.recv_cq).cq,
+            send_cq: Some(cq::of(context, attr.send_cq)?),
+            receive_cq: receive_cq.transpose()?,
             srq: (!srq.is_null()).then(|| srq::state(srq)),
             signal_all: attr.sq_sig_all != 0,
+            domain: domain::of(context, attr.pd)?,
         })
     }
+}
+
+/// Makes a QP. `command` must fill in the C part, if it succeeds.
+pub unsafe fn make(
+    init: QpInit<'_>,
+    command: impl FnOnce(*mut c::verbs_qp, CreateQp) -> Result,
+) -> Result<*mut c::verbs_qp> {
+    QpObject::create(|outer| {
+        let qp = Qp::create(init, |private| {
+            command(outer, private)?;
+            // SAFETY: The caller's promise. A `verbs_qp` starts with an `ibv_qp`.
+            Ok(unsafe { (*outer.cast::<c::ibv_qp>()).qp_num })
+        })?;
+        let batch = GuardCell::new();
+        Ok(State { batch, qp })
+    })
 }
 
 unsafe fn create(
@@ -81,19 +108,12 @@ unsafe fn create(
     attr: &mut c::ibv_qp_init_attr_ex,
 ) -> Result<*mut c::ibv_qp> {
     // SAFETY: The verbs contract.
-    let init = unsafe { qp_init(context, attr) }?;
-    let outer = QpObject::create(|outer| {
-        let qp = Qp::create(init, |private| {
+    let outer = unsafe {
+        make(qp_init(context, attr)?, |outer, private| {
             let (mut request, mut response) = (Message::new(private), Message::new(()));
-            // SAFETY: The verbs contract. A `verbs_qp` starts with an `ibv_qp`.
-            unsafe {
-                command!(ibv_cmd_create_qp_ex2(context, outer, attr; request, response))?;
-                Ok((*outer.cast::<c::ibv_qp>()).qp_num)
-            }
-        })?;
-        let batch = GuardCell::new();
-        Ok(State { batch, qp })
-    })?;
+            command!(ibv_cmd_create_qp_ex2(context, outer, attr; request, response))
+        })
+    }?;
     if attr.comp_mask & c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0 {
         // SAFETY: The QP has just been made.
         unsafe { qp_ex::extend(outer) };

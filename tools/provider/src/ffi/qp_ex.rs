@@ -11,6 +11,7 @@ use crate::{
 };
 use rnic_wr::{
     codes::{QpType, WrType},
+    regs::Features,
     work::{SendRequest, Sge},
 };
 use std::{
@@ -19,7 +20,7 @@ use std::{
 };
 
 /// The `send_ops_flags` that a QP of this type may ask for.
-pub fn operations(kind: QpType) -> u64 {
+pub fn operations(kind: QpType, features: Features) -> u64 {
     [
         (c::IBV_QP_EX_WITH_SEND, WrType::SEND),
         (c::IBV_QP_EX_WITH_SEND_WITH_IMM, WrType::SEND_IMM),
@@ -34,9 +35,12 @@ pub fn operations(kind: QpType) -> u64 {
         (c::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP, WrType::COMPARE_SWAP),
         (c::IBV_QP_EX_WITH_LOCAL_INV, WrType::STAG_INVALIDATE),
         (c::IBV_QP_EX_WITH_BIND_MW, WrType::MW_BIND),
+        (c::IBV_QP_EX_WITH_FLUSH, WrType::FLUSH),
+        (c::IBV_QP_EX_WITH_ATOMIC_WRITE, WrType::ATOMIC_WRITE),
     ]
     .into_iter()
     .filter(|&(_, request)| kind.allows(request))
+    .filter(|&(_, request)| features.contains(Features::FLUSH) || !request.is_placement())
     .fold(0, |flags, (flag, _)| flags | u64::from(flag))
 }
 
@@ -79,7 +83,19 @@ pub unsafe fn extend(outer: *mut c::verbs_qp) {
     });
     qp.wr_local_inv = builder!(|flags, key: u32| flags.invalidate(key));
     qp.wr_bind_mw = Some(bind_mw);
+    qp.wr_flush = builder!(
+        |flags, key: u32, address: u64, length: usize, types: u8, level: u8| {
+            flags.flush(
+                Remote { key, address },
+                length as u64,
+                types.into(),
+                level.into(),
+            )?
+        }
+    );
+    qp.wr_atomic_write = Some(atomic_write);
 
+    qp.wr_set_xrc_srqn = Some(set_xrc_srqn);
     qp.wr_set_ud_addr = Some(set_ud_addr);
     qp.wr_set_sge = Some(set_sge);
     qp.wr_set_sge_list = Some(set_sge_list);
@@ -141,6 +157,21 @@ unsafe extern "C" fn bind_mw(
             post::bind(flags, c::IBV_MW_TYPE_2, (window, key), *range)
         });
     }
+}
+
+unsafe extern "C" fn atomic_write(qp: *mut ibv_qp_ex, key: u32, address: u64, data: *const c_void) {
+    // SAFETY: The verbs contract: `data` has 8 bytes.
+    unsafe {
+        let data = data.cast::<[u8; 8]>().read();
+        begin(qp, |flags| {
+            Ok(flags.atomic_write(Remote { key, address }, data))
+        });
+    }
+}
+
+unsafe extern "C" fn set_xrc_srqn(qp: *mut ibv_qp_ex, number: u32) {
+    // SAFETY: The verbs contract.
+    unsafe { with_batch(qp, |batch| batch.set_srq(number)) }
 }
 
 unsafe extern "C" fn set_ud_addr(

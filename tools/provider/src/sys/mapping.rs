@@ -2,12 +2,13 @@
 
 //! The memory that the process shares with the adapter, and with its children.
 
+use super::{Allocator, Resource};
 use crate::{Errno, Result};
 use rnic_wr::{
     hint::{Hint, Hints},
     limits::PAGE_SIZE,
     ring::Memory,
-    uabi::UserRing,
+    uabi::{device_memory_offset, UserRing},
 };
 use std::{
     cell::UnsafeCell,
@@ -20,11 +21,13 @@ use std::{
 struct Mapping {
     base: *mut u8,
     length: usize,
+    /// Where they came from, if the provider has not mapped them itself.
+    lender: Option<(Allocator, Resource)>,
 }
 
 // SAFETY: A mapping belongs to the process, not to a thread.
 unsafe impl Send for Mapping {}
-// SAFETY: Shared access only reads the two fields.
+// SAFETY: Shared access only reads the fields.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
@@ -34,8 +37,12 @@ impl Mapping {
         if base == libc::MAP_FAILED {
             return Err(Errno::last());
         }
-        let base = base.cast();
-        Ok(Self { base, length })
+        let (base, lender) = (base.cast(), None);
+        Ok(Self {
+            base,
+            length,
+            lender,
+        })
     }
 
     /// Zeroed pages. They are shared, so after a fork both processes have the pages that are pinned.
@@ -48,8 +55,12 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: These are the pages that `new` mapped, and nothing borrows them any more.
-        unsafe { libc::munmap(self.base.cast(), self.length) };
+        match self.lender {
+            // SAFETY: These are the pages that it has lent, and nothing borrows them any more.
+            Some((allocator, resource)) => unsafe { allocator.free(self.base, resource) },
+            // SAFETY: These are the pages that `new` mapped, and nothing borrows them any more.
+            None => _ = unsafe { libc::munmap(self.base.cast(), self.length) },
+        }
     }
 }
 
@@ -62,6 +73,22 @@ pub struct RingMemory(Mapping);
 impl RingMemory {
     pub fn new(bytes: usize) -> Result<Self> {
         Mapping::anonymous(bytes).map(Self)
+    }
+
+    /// Asks the program's allocator first.
+    pub fn lent_by(allocator: Allocator, resource: Resource, bytes: usize) -> Result<Self> {
+        let (length, lender) = (
+            bytes.next_multiple_of(PAGE_SIZE),
+            Some((allocator, resource)),
+        );
+        match allocator.allocate(length, resource)? {
+            Some(base) => Ok(Self(Mapping {
+                base,
+                length,
+                lender,
+            })),
+            None => Self::new(bytes),
+        }
     }
 
     /// What tells the driver where the memory is.
@@ -166,6 +193,34 @@ impl SharedHints {
         action(unsafe { &mut *shared.hints.get() });
         shared.locked.store(0, Ordering::Release);
         true
+    }
+}
+
+/// A piece of device memory.
+pub struct DeviceMemory {
+    mapping: Mapping,
+    length: usize,
+}
+
+impl DeviceMemory {
+    /// Maps the one with this handle, through the context's command file.
+    pub fn map(fd: c_int, handle: u32, length: usize) -> Result<Self> {
+        let (access, offset) = (
+            libc::PROT_READ | libc::PROT_WRITE,
+            device_memory_offset(handle),
+        );
+        let pages = length.next_multiple_of(PAGE_SIZE);
+        let mapping = Mapping::new(pages, access, libc::MAP_SHARED, fd, offset as i64)?;
+        Ok(Self { mapping, length })
+    }
+
+    /// The address of a range. As on a card, its ends must be multiples of 4.
+    pub fn range(&self, offset: u64, length: usize) -> Result<*mut u8> {
+        let offset = usize::try_from(offset).or(Err(Errno(libc::EFAULT)))?;
+        let end = offset.checked_add(length);
+        Errno(libc::EFAULT).unless(end.is_some_and(|end| end <= self.length))?;
+        Errno::INVALID.unless((offset | length) % 4 == 0)?;
+        Ok(self.mapping.base.wrapping_add(offset))
     }
 }
 

@@ -91,6 +91,15 @@ impl Side {
         Ok((connection, Pairing::new(gid, qp)))
     }
 
+    /// Connects without rdma_cm, and gives the peer `rights` besides the usual ones.
+    pub fn pair(&self, setup: &Setup, rights: u32) -> Outcome<Connection<'_>> {
+        let (connection, mut pairing) = self.exchange_qp_info(setup)?;
+        pairing.rights |= rights;
+        connection.qp.pair(pairing)?;
+        self.sync();
+        Ok(connection)
+    }
+
     /// Gives the other side this side's GID and QP number in return for its own.
     pub fn swap_names(&self, qp: &Qp, ipv6: bool) -> Result<(Gid, u32)> {
         let gid = u128::from_be_bytes(Device::get().gid(ipv6)?);

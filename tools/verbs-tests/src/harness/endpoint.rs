@@ -17,6 +17,8 @@ pub struct Setup {
     pub ord: u8,
     /// Use the extended CQ and `ibv_wr_*`.
     pub extended: bool,
+    /// More `send_ops_flags` than the type has on every device.
+    pub more_operations: u32,
     pub signal_all: bool,
     pub ipv6: bool,
     /// Objects to use in place of new ones.
@@ -41,6 +43,7 @@ impl Default for Setup {
             ird: 4,
             ord: 4,
             extended: false,
+            more_operations: 0,
             signal_all: false,
             ipv6: false,
             pd: None,
@@ -117,7 +120,7 @@ impl Endpoint {
             capacity: setup.capacity,
             signal_all: setup.signal_all,
             extended: setup.extended,
-            more_operations: 0,
+            more_operations: setup.more_operations,
         })?;
         let memory = Region::allocate(&pd, setup.bytes)?;
         Ok(Self {

@@ -21,8 +21,8 @@ pub use endpoint::{Endpoint, Setup};
 pub use flushed::flushed_qps;
 pub use pairing::{Modification, Pairing};
 pub use process::{
-    become_unprivileged, daemonise, forbid_system_calls, freeze, output_of, spawn_unprivileged,
-    Child,
+    atomic_instructions, become_unprivileged, daemonise, forbid_system_calls, freeze, output_of,
+    spawn_unprivileged, Child,
 };
 pub use runner::{Body, Runner};
 pub use side::{Channel, Link, Side};

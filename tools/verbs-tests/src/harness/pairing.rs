@@ -85,9 +85,10 @@ impl Qp {
             (IBV_QPS_INIT, IBV_QPT_UD) => port | IBV_QP_QKEY,
             (IBV_QPS_INIT, _) => port | IBV_QP_ACCESS_FLAGS,
             (IBV_QPS_RTR, IBV_QPT_UD) => 0,
-            (IBV_QPS_RTR, IBV_QPT_UC) => path,
+            (IBV_QPS_RTR, IBV_QPT_UC | IBV_QPT_XRC_SEND) => path,
             (IBV_QPS_RTR, _) => path | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-            (_, IBV_QPT_RC) => IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | retries,
+            (_, IBV_QPT_XRC_RECV) => IBV_QP_SQ_PSN | IBV_QP_TIMEOUT,
+            (_, IBV_QPT_RC | IBV_QPT_XRC_SEND) => IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | retries,
             _ => IBV_QP_SQ_PSN,
         };
         let attributes = ibv_qp_attr {

@@ -54,6 +54,17 @@ impl Child {
         ExitStatus::from_raw(status)
     }
 
+    /// Kills it, and waits for the processes that it has forked too. There must be no other child.
+    pub fn kill_and_await_orphans(self) {
+        // SAFETY: The call takes no pointer.
+        unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1) };
+        self.kill();
+        assert_eq!(self.wait().code(), None);
+        // SAFETY: The status is optional.
+        let none_is_left = || unsafe { libc::waitpid(-1, std::ptr::null_mut(), libc::WNOHANG) } < 0;
+        until("the orphans to end", || none_is_left().then_some(()));
+    }
+
     pub fn kill(&self) {
         self.signal(libc::SIGKILL);
     }
@@ -170,4 +181,46 @@ pub fn freeze(meanwhile: impl FnOnce()) -> Outcome {
     })?;
     assert!(child.wait().success());
     Ok(())
+}
+
+/// Runs `body` in a child, one instruction at a time, and counts those that lock the bus.
+pub fn atomic_instructions(body: impl FnOnce()) -> Outcome<usize> {
+    use libc::*;
+    let child = Child::spawn(|| {
+        // SAFETY: The calls take no pointer.
+        let stop = || unsafe { kill(getpid(), SIGSTOP) };
+        // SAFETY: As above.
+        unsafe { ptrace(PTRACE_TRACEME, 0, 0usize, 0usize) };
+        stop();
+        body();
+        stop();
+        Ok(())
+    })?;
+    let pid = child.0.expect("it has not been waited for");
+    let stopped_by = || {
+        let mut status = 0;
+        // SAFETY: `status` is writable.
+        unsafe { waitpid(pid, &mut status, 0) };
+        assert!(WIFSTOPPED(status), "the child has ended");
+        WSTOPSIG(status)
+    };
+    stopped_by();
+    let mut count = 0;
+    loop {
+        // SAFETY: The child is stopped, and these requests return their results.
+        let code = unsafe {
+            let next = ptrace(PTRACE_PEEKUSER, pid, 8 * RIP as usize, 0usize);
+            let code = ptrace(PTRACE_PEEKTEXT, pid, next, 0usize);
+            ptrace(PTRACE_SINGLESTEP, pid, 0usize, 0usize);
+            code.to_le_bytes()
+        };
+        // The prefix LOCK, or XCHG with memory, perhaps after a REX prefix.
+        count += usize::from(matches!(
+            code,
+            [0xf0, ..] | [0x86 | 0x87, ..0xc0, ..] | [0x40..=0x4f, 0x86 | 0x87, ..0xc0, ..]
+        ));
+        if stopped_by() != SIGTRAP {
+            return Ok(count);
+        }
+    }
 }

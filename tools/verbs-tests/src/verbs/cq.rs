@@ -2,9 +2,9 @@
 
 //! Completion queues.
 
-use super::{sys::*, Device, Errno, Event, Object, Result};
+use super::{sys::*, Device, Errno, Event, Object, Pd, Result};
 use crate::wait::{readable, until};
-use std::{cell::Cell, mem::MaybeUninit, ptr, rc::Rc, time::Duration};
+use std::{any::Any, cell::Cell, mem::MaybeUninit, ptr, rc::Rc, time::Duration};
 
 /// What a work completion is filled with before polling, so that a field left unset shows.
 const POISON: u8 = 0xaa;
@@ -91,6 +91,28 @@ impl Cq {
             let none = ptr::null_mut();
             let raw = ibv_create_cq(Device::get().0, entries as _, none, none.cast(), 0);
             Object::adopt(raw, ibv_destroy_cq, vec![])?
+        };
+        Ok(Self {
+            object,
+            extended: false,
+            timestamp: Cell::new(0),
+        })
+    }
+
+    /// A CQ without a channel, in a parent domain or else declared single-threaded.
+    pub fn in_domain(entries: u32, parent: Option<&Pd>) -> Result<Self> {
+        let mut attributes = ibv_cq_init_attr_ex {
+            cqe: entries,
+            comp_mask: parent.map_or(IBV_CQ_INIT_ATTR_MASK_FLAGS, |_| IBV_CQ_INIT_ATTR_MASK_PD),
+            flags: IBV_CREATE_CQ_ATTR_SINGLE_THREADED,
+            parent_domain: parent.map_or(ptr::null_mut(), |pd| pd.0.raw),
+            ..Default::default()
+        };
+        let parents = Vec::from_iter(parent.map(|pd| pd.0.clone() as Rc<dyn Any>));
+        // SAFETY: The context is open, and the domain is the CQ's parent.
+        let object = unsafe {
+            let raw = ibv_create_cq_ex(Device::get().0, &mut attributes);
+            Object::adopt(raw.cast(), ibv_destroy_cq, parents)?
         };
         Ok(Self {
             object,
@@ -219,6 +241,16 @@ impl Cq {
     #[track_caller]
     pub fn wait(&self) -> Wc {
         until("a completion", || self.poll(1).pop())
+    }
+
+    /// The same for any device, of whose completion only the status counts.
+    #[track_caller]
+    pub fn wait_for_status(&self) -> ibv_wc_status {
+        let mut wc = ibv_wc::default();
+        // SAFETY: The CQ is valid, and there is room for one completion.
+        let mut poll = || unsafe { ibv_poll_cq(self.object.raw, 1, &mut wc) };
+        until("a completion", || (poll() == 1).then_some(()));
+        wc.status
     }
 
     pub fn arm(&self) -> Result {

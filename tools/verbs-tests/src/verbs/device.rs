@@ -137,6 +137,24 @@ impl Device {
         Ok(limits)
     }
 
+    pub fn extended_limits(self) -> Result<ibv_device_attr_ex> {
+        let mut limits = ibv_device_attr_ex::default();
+        // SAFETY: The context is open, and the input is optional.
+        Errno::returned(unsafe { ibv_query_device_ex(self.0, ptr::null(), &mut limits) })?;
+        Ok(limits)
+    }
+
+    /// The clock of completion timestamps.
+    pub fn clock(self) -> Result<u64> {
+        let mut values = ibv_values_ex {
+            comp_mask: IBV_VALUES_MASK_RAW_CLOCK,
+            ..Default::default()
+        };
+        // SAFETY: The context is open.
+        Errno::returned(unsafe { ibv_query_rt_values_ex(self.0, &mut values) })?;
+        Ok(values.raw_clock.tv_nsec as u64)
+    }
+
     pub fn vectors(self) -> u32 {
         // SAFETY: The context is open.
         unsafe { (*self.0).num_comp_vectors as u32 }
@@ -206,5 +224,16 @@ impl Pd {
     pub fn new() -> Result<Self> {
         // SAFETY: The context is open, and a PD needs nothing else.
         unsafe { Object::adopt(ibv_alloc_pd(Device::get().0), ibv_dealloc_pd, vec![]) }.map(Self)
+    }
+
+    /// `ibv_advise_mr`, with or without the flag to wait.
+    pub fn prefetch(&self, advice: u32, waits: bool, mut range: ibv_sge) -> Result {
+        // SAFETY: The PD is valid, and the list has one piece.
+        Errno::returned(unsafe { ibv_advise_mr(self.0.raw, advice, waits.into(), &mut range, 1) })
+    }
+
+    /// Tries to free a domain that is in use.
+    pub fn refuse_destruction(&self) -> Errno {
+        self.0.refuse_destruction()
     }
 }

@@ -2,8 +2,15 @@
 
 //! Buffers, regions and windows.
 
-use super::{sys::*, Errno, Object, Pd, Result};
-use std::{any::Any, ops::Deref, ops::Range, ptr, rc::Rc};
+use super::{sys::*, Errno, MemoryFile, Object, Pages, Pd, Result};
+use std::{
+    any::Any,
+    ops::Deref,
+    ops::Range,
+    os::fd::{AsRawFd, BorrowedFd},
+    ptr,
+    rc::Rc,
+};
 
 pub const PAGE: usize = 4096;
 pub const ALL_RIGHTS: u32 = IBV_ACCESS_LOCAL_WRITE
@@ -67,8 +74,28 @@ impl Buffer {
         Self::map(length, libc::MAP_HUGETLB)
     }
 
+    /// A view of `file`, which it fills with guard bytes.
+    pub fn of(file: &MemoryFile, length: usize) -> Result<Self> {
+        let buffer = Self::untouched(length)?;
+        buffer.pages(0..length).replace_with(file)?;
+        buffer.wipe();
+        Ok(buffer)
+    }
+
     fn map(length: usize, flags: i32) -> Result<Self> {
-        let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE;
+        Self::reserve(length, flags | libc::MAP_POPULATE).inspect(Self::wipe)
+    }
+
+    /// A buffer of zeros that has no page yet, and gets them one by one.
+    pub fn untouched(length: usize) -> Result<Self> {
+        let buffer = Self::reserve(length, libc::MAP_NORESERVE)?;
+        // SAFETY: This is the whole mapping. A kernel without huge pages refuses the advice.
+        unsafe { libc::madvise(buffer.0.start.cast(), length, libc::MADV_NOHUGEPAGE) };
+        Ok(buffer)
+    }
+
+    fn reserve(length: usize, flags: i32) -> Result<Self> {
+        let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         let rights = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: A new anonymous mapping disturbs nothing.
         let start = unsafe { libc::mmap(ptr::null_mut(), length, rights, flags, -1, 0) };
@@ -76,9 +103,14 @@ impl Buffer {
             return Err(Errno::last());
         }
         let start = start.cast();
-        let buffer = Self(Rc::new(Mapping { start, length }));
-        buffer.wipe();
-        Ok(buffer)
+        Ok(Self(Rc::new(Mapping { start, length })))
+    }
+
+    pub fn pages(&self, part: Range<usize>) -> Pages {
+        Pages {
+            address: self.span(part.start, part.len()) as usize,
+            length: part.len(),
+        }
     }
 
     pub fn size(&self) -> usize {
@@ -171,16 +203,42 @@ impl Region {
         rights: u32,
     ) -> Result<Self> {
         let start = buffer.span(part.start, part.len()).cast();
-        let parents: Vec<Rc<dyn Any>> = vec![pd.0.clone(), buffer.0.clone()];
-        // SAFETY: The PD and the memory are the region's parents.
-        let object = unsafe {
-            let raw = ibv_reg_mr_iova2(pd.0.raw, start, part.len(), iova, rights);
-            Object::adopt(raw, ibv_dereg_mr, parents)?
+        // SAFETY: The PD is valid, and the memory is mapped.
+        let raw = unsafe { ibv_reg_mr_iova2(pd.0.raw, start, part.len(), iova, rights) };
+        Self::adopt(raw, pd, buffer, iova.wrapping_sub(part.start as u64))
+    }
+
+    /// A region for the whole address space, with offsets that count from the start of `buffer`.
+    pub fn implicit(pd: &Pd, buffer: &Buffer, rights: u32) -> Result<Self> {
+        let rights = rights | IBV_ACCESS_ON_DEMAND;
+        // SAFETY: The PD is valid.
+        let raw = unsafe { ibv_reg_mr_iova2(pd.0.raw, ptr::null_mut(), usize::MAX, 0, rights) };
+        Self::adopt(raw, pd, buffer, buffer.address(0))
+    }
+
+    /// A part of a dma-buf, of which `view` shows the whole. Addresses are its offsets plus `origin`.
+    pub fn of_dmabuf(
+        pd: &Pd,
+        (dmabuf, view): (BorrowedFd<'_>, &Buffer),
+        origin: u64,
+        part: Range<usize>,
+        rights: u32,
+    ) -> Result<Self> {
+        let (start, fd) = (part.start as u64, dmabuf.as_raw_fd());
+        // SAFETY: The PD is valid.
+        let raw = unsafe {
+            ibv_reg_dmabuf_mr(pd.0.raw, start, part.len(), origin + start, fd, rights as _)
         };
+        Self::adopt(raw, pd, view, origin)
+    }
+
+    fn adopt(raw: *mut ibv_mr, pd: &Pd, buffer: &Buffer, origin: u64) -> Result<Self> {
+        let parents: Vec<Rc<dyn Any>> = vec![pd.0.clone(), buffer.0.clone()];
         Ok(Self {
-            object,
+            // SAFETY: Each caller has just registered it, in this PD and over this memory.
+            object: unsafe { Object::adopt(raw, ibv_dereg_mr, parents) }?,
             buffer: buffer.clone(),
-            origin: iova.wrapping_sub(part.start as u64),
+            origin,
             moved_to: None,
         })
     }

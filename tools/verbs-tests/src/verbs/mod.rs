@@ -8,19 +8,27 @@ mod ah;
 mod cm;
 mod cq;
 mod device;
+mod dm;
+mod domain;
 mod memory;
+mod pages;
 mod qp;
 mod srq;
 mod work;
+mod xrc;
 
 pub use ah::{gid_of, path_to, Ah, Destination, Gid, GRH, MULTICAST_QP};
 pub use cm::{CmEvent, ConnParam, Id};
 pub use cq::{Cq, CqSetup, Extra, Sender, Wc};
 pub use device::{Device, Event, Pd};
+pub use dm::{DeviceMemory, DeviceRegion};
+pub use domain::{Lender, ThreadDomain};
 pub use memory::{Buffer, Region, Remote, Sge, Window, ALL_RIGHTS, PAGE};
+pub use pages::{MemoryFile, Pages};
 pub use qp::{Batch, Capacity, Qp, QpSetup};
 pub use srq::Srq;
 pub use work::{Binding, Op, PostError, Receive, Request};
+pub use xrc::XrcDomain;
 
 /// The libraries' own names.
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
@@ -36,8 +44,10 @@ pub struct Errno(pub c_int);
 
 pub const EADDRINUSE: Errno = Errno(libc::EADDRINUSE);
 pub const EBUSY: Errno = Errno(libc::EBUSY);
+pub const EFAULT: Errno = Errno(libc::EFAULT);
 pub const EINVAL: Errno = Errno(libc::EINVAL);
 pub const EIO: Errno = Errno(libc::EIO);
+pub const ENOENT: Errno = Errno(libc::ENOENT);
 pub const ENOMEM: Errno = Errno(libc::ENOMEM);
 pub const EOPNOTSUPP: Errno = Errno(libc::EOPNOTSUPP);
 pub const EPERM: Errno = Errno(libc::EPERM);

@@ -123,6 +123,17 @@ impl Qp {
         })
     }
 
+    pub(super) fn target(object: Rc<Object<ibv_qp>>) -> Self {
+        Self {
+            kind: IBV_QPT_XRC_RECV,
+            number: object.fields().qp_num,
+            object,
+            id: None,
+            extended: false,
+            granted: Capacity::default(),
+        }
+    }
+
     /// Lets go of the rdma_cm id, so that it can be destroyed before the QP.
     pub fn without_id(mut self) -> Self {
         self.leave_id();

@@ -17,6 +17,9 @@ pub enum Op {
     FetchAdd(Remote, u64),
     /// The value to compare with, then the one to swap in.
     CompareSwap(Remote, u64, u64),
+    /// The length, the placement types and the selectivity level. Only `ibv_wr_*` has these two.
+    Flush(Remote, usize, ibv_placement_type, ibv_selectivity_level),
+    AtomicWrite(Remote, [u8; 8]),
     Bind(Binding),
     Invalidate(u32),
 }
@@ -61,6 +64,7 @@ pub struct Request {
     pub list: Vec<Sge>,
     pub flags: u32,
     destination: Option<Destination>,
+    srq: Option<u32>,
 }
 
 impl Request {
@@ -71,12 +75,19 @@ impl Request {
             list: list.to_vec(),
             flags: IBV_SEND_SIGNALED,
             destination: None,
+            srq: None,
         }
     }
 
     /// Makes it a datagram.
     pub fn to(mut self, destination: &Destination) -> Self {
         self.destination = Some(destination.clone());
+        self
+    }
+
+    /// Names the peer's XRC SRQ.
+    pub fn via(mut self, srq: u32) -> Self {
+        self.srq = Some(srq);
         self
     }
 
@@ -98,6 +109,8 @@ impl Request {
             Op::Read(_) => IBV_WC_RDMA_READ,
             Op::FetchAdd(..) => IBV_WC_FETCH_ADD,
             Op::CompareSwap(..) => IBV_WC_COMP_SWAP,
+            Op::Flush(..) => IBV_WC_FLUSH,
+            Op::AtomicWrite(..) => IBV_WC_ATOMIC_WRITE,
             Op::Bind(_) => IBV_WC_BIND_MW,
             Op::Invalidate(_) => IBV_WC_LOCAL_INV,
         }
@@ -107,6 +120,7 @@ impl Request {
     pub fn bytes(&self) -> usize {
         match &self.op {
             Op::Bind(binding) => binding.info.length as usize,
+            Op::AtomicWrite(..) => 8,
             _ => self.list.iter().map(|sge| sge.length as usize).sum(),
         }
     }
@@ -129,6 +143,8 @@ impl Request {
             Op::Read(_) => IBV_WR_RDMA_READ,
             Op::FetchAdd(..) => IBV_WR_ATOMIC_FETCH_AND_ADD,
             Op::CompareSwap(..) => IBV_WR_ATOMIC_CMP_AND_SWP,
+            Op::Flush(..) => IBV_WR_FLUSH,
+            Op::AtomicWrite(..) => IBV_WR_ATOMIC_WRITE,
             Op::Bind(_) => IBV_WR_BIND_MW,
             Op::Invalidate(_) => IBV_WR_LOCAL_INV,
         };
@@ -157,6 +173,7 @@ impl Request {
             }
             _ => {}
         }
+        wr.qp_type.xrc.remote_srqn = self.srq.unwrap_or(0);
         if let Some(to) = &self.destination {
             wr.wr.ud.ah = to.ah.0.raw;
             wr.wr.ud.remote_qpn = to.qp;
@@ -189,11 +206,23 @@ impl Request {
                 Op::CompareSwap(at, compare, swap) => {
                     ibv_wr_atomic_cmp_swp(qp, at.key, at.address, compare, swap);
                 }
+                Op::Flush(at, length, types, level) => {
+                    ibv_wr_flush(qp, at.key, at.address, length, types as u8, level as u8);
+                }
+                Op::AtomicWrite(at, data) => {
+                    ibv_wr_atomic_write(qp, at.key, at.address, data.as_ptr().cast());
+                }
                 Op::Bind(ref to) => return ibv_wr_bind_mw(qp, to.window.0.raw, to.key, &to.info),
                 Op::Invalidate(key) => return ibv_wr_local_inv(qp, key),
             }
             if let Some(destination) = &self.destination {
                 destination.set(qp);
+            }
+            if let Some(srq) = self.srq {
+                ibv_wr_set_xrc_srqn(qp, srq);
+            }
+            if matches!(self.op, Op::Flush(..) | Op::AtomicWrite(..)) {
+                return;
             }
             let data = |sge: &Sge| ibv_data_buf {
                 addr: sge.addr as _,

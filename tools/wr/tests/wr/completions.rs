@@ -49,6 +49,8 @@ fn each_send_queue_type_has_its_opcode_and_length() {
         (WrType::RDMA_READ_INV, Opcode::Read, 13),
         (WrType::FETCH_ADD, Opcode::FetchAdd, 8),
         (WrType::COMPARE_SWAP, Opcode::CompareSwap, 8),
+        (WrType::FLUSH, Opcode::Flush, 0),
+        (WrType::ATOMIC_WRITE, Opcode::AtomicWrite, 8),
         (WrType::MW_BIND, Opcode::Bind, 5000),
         (WrType::NSMR_FASTREG, Opcode::Register, 0),
         (WrType::STAG_INVALIDATE, Opcode::Invalidate, 0),

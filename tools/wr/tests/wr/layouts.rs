@@ -81,7 +81,7 @@ fn adapter_verbs() {
             140/4 max_cq_event_handlers, 144/4 max_mrs, 148/4 max_pbl_depth, 152/4 max_pds,
             156/4 max_global_ird, 160/4 max_global_ord, 164/4 max_qp_ird, 168/4 max_qp_ord,
             172/4 flags, 176/4 max_mws, 180/4 pbe_range_low, 184/4 pbe_range_high, 188/4 max_srqs,
-            192/4 page_size, + 196/32 serial
+            192/4 page_size, + 196/32 serial, 228/8 clock
         }
         3 RnicSetConfig {
             16/4 rnic_handle, 20/4 option, 24/4 address, 28/4 netmask, 32/12 unused,
@@ -119,7 +119,8 @@ fn queue_verbs() {
         9 CqDestroy { 16/4 rnic_handle, 20/4 cq_handle } => {}
         13 SrqCreate {
             16/8 shared_ht, 24/8 user_context, 32/4 rnic_handle, 36/4 srq_depth, 40/4 srq_limit,
-            44/4 sgl_depth, 48/4 pd_id, + 52/4 ring_stag, 56/4 context_handle
+            44/4 sgl_depth, 48/4 pd_id, + 52/4 ring_stag, 56/4 context_handle, 60/4 cq_handle,
+            64/4 xrc_domain, 68/8 completion_context
         } => {
             16/4 srq_depth, 20/4 sgl_depth, 24/4 place.msg_size, 28/4 place.mq_index,
             32/4 place.mq_start, 36/4 srq_handle
@@ -198,6 +199,19 @@ fn memory_verbs() {
 }
 
 #[test]
+fn paging_verbs() {
+    verbs! {
+        64 OdpRegister {
+            + 16/8 va, 24/4 rnic_handle, 28/2 flags, 30/1 stag_key, 31/1 pad, 32/4 pd_id, 36/4 fbo,
+            40/8 length, 48/8 user_context
+        } => { + 16/4 stag_index }
+        65 PagesMap { + 16/4 rnic_handle, 20/4 stag_index, 24/8 block, 32/512 entries } => {}
+        66 PagesUnmap { + 16/4 rnic_handle, 20/4 stag_index, 24/8 first_page, 32/8 pages } => {}
+        67 PageFaultResume { + 16/4 rnic_handle, 20/4 stag_index, 24/4 failed } => {}
+    }
+}
+
+#[test]
 fn connection_verbs() {
     verbs! {
         10 QpConnect {
@@ -260,6 +274,7 @@ fn service_verbs() {
 fn events() {
     structures! {
         Event { 0/16 header, 16/8 user_context, 24/4 resource_type, 28/4 resource, 32/4 qp_state }
+        PageFault { 0/36 event, + 36/4 write, 40/8 first_page, 48/4 pages, 52/4 reserved }
         ConnectResults {
             0/36 event, 36/4 laddr, 40/4 raddr, 44/2 lport, 46/2 rport, 48/4 private_data.length,
             52/256 private_data.bytes, + 308/48 extension
@@ -292,7 +307,8 @@ fn work_requests_and_completions() {
 fn user_abi() {
     structures! {
         UserRing { + 0/8 address, 8/8 length }
-        ContextResponse { + 0/8 doorbell_offset }
+        ContextResponse { + 0/8 doorbell_offset, 8/4 features, 12/4 reserved }
+        DeviceResponse { + 0/8 clock }
         CreateQp { + 0/16 ring, 16/8 completion_context }
         SrqResponse { + 0/4 handle, 4/4 reserved }
     }
@@ -309,8 +325,15 @@ fn the_user_abi_is_in_the_cpus_byte_order() {
         completion_context: 3,
     };
     assert_eq!(create.as_bytes(), [1u64, 2, 3].as_bytes());
-    let context = ContextResponse { doorbell_offset: 4 };
-    assert_eq!(context.as_bytes(), 4u64.as_bytes());
+    let context = ContextResponse {
+        doorbell_offset: 4,
+        features: 6,
+        reserved: 0,
+    };
+    assert_eq!(
+        context.as_bytes(),
+        [4u64.as_bytes(), [6u32, 0].as_bytes()].concat()
+    );
     let srq = SrqResponse {
         handle: 5,
         reserved: 0,

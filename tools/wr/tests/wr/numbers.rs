@@ -40,12 +40,14 @@ fn ids_flags_and_codes() {
             45 FLASH_INIT, 46 FLASH, 47 BUF_ALLOC, 48 BUF_FREE, 49 FLASH_WRITE, 50 INIT
             + 52 CONTEXT_CREATE, 53 CONTEXT_DESTROY, 54 QP_PAIR, 55 RNIC_STATS, 56 PORT_MODIFY,
             57 GID_ADD, 58 GID_DELETE, 59 QP_SET_ATTRIBUTES, 60 QP_GET_ATTRIBUTES, 61 MCAST_ATTACH,
-            62 MCAST_DETACH, 63 QP_REPORT
+            62 MCAST_DETACH, 63 QP_REPORT, 64 ODP_REGISTER, 65 PAGES_MAP, 66 PAGES_UNMAP,
+            67 PAGE_FAULT_RESUME
         }
         WrType {
             1 SEND, 2 SEND_INV, 3 SEND_SE, 4 SEND_SE_INV, 5 RDMA_WRITE, 6 RDMA_READ,
             7 RDMA_READ_INV, 8 MW_BIND, 9 NSMR_FASTREG, 10 STAG_INVALIDATE, 11 RECV, 12 NOP
-            + 14 SEND_IMM, 15 RDMA_WRITE_IMM, 16 FETCH_ADD, 17 COMPARE_SWAP
+            + 14 SEND_IMM, 15 RDMA_WRITE_IMM, 16 FETCH_ADD, 17 COMPARE_SWAP, 18 FLUSH,
+            19 ATOMIC_WRITE
         }
         EventId {
             0x80 REMOTE_SHUTDOWN, 0x81 ACTIVE_CONNECT_RESULTS, 0x82 CONNECTION_REQUEST,
@@ -64,7 +66,7 @@ fn ids_flags_and_codes() {
             0xa7 CQ_OVERFLOW, 0xa8 CQ_OPERATION_ERROR, 0xa9 SRQ_LIMIT_REACHED,
             0xaa QP_RQ_LIMIT_REACHED, 0xab SRQ_CATASTROPHIC_ERROR, 0xac RNIC_CATASTROPHIC_ERROR
             + 0xad QP_LAST_WQE_REACHED, 0xae LINK_DOWN, 0xaf LINK_UP, 0xb0 QP_SQ_DRAINED,
-            0xb1 QP_COMM_ESTABLISHED, 0xb2 QP_REQUEST_ERROR, 0xb3 QP_ACCESS_ERROR
+            0xb1 QP_COMM_ESTABLISHED, 0xb2 QP_REQUEST_ERROR, 0xb3 QP_ACCESS_ERROR, 0xb4 PAGE_FAULT
         }
         Status {
             0 OK, 1 INSUFFICIENT_RESOURCES, 2 INVALID_MODIFIER, 3 INVALID_MODE, 4 IN_USE,
@@ -102,7 +104,7 @@ fn ids_flags_and_codes() {
         QpFlags {
             0x01 RDMA_READ, 0x02 RDMA_WRITE, 0x04 MW_BIND, 0x08 ZERO_STAG, 0x10 REMOTE_TERMINATION,
             0x20 RDMA_READ_RESPONSE
-            + 0x40 ATOMIC
+            + 0x40 ATOMIC, 0x80 FLUSH_GLOBAL, 0x100 FLUSH_PERSISTENT
         }
         QpState {
             0x01 IDLE, 0x02 CONNECTING, 0x04 RTS, 0x08 CLOSING, 0x10 TERMINATE, 0x20 ERROR,
@@ -110,7 +112,7 @@ fn ids_flags_and_codes() {
             + 0x40 INIT, 0x80 RTR, 0x100 SQD, 0x200 SQE
         }
         QpType {
-            + 0 RC, 1 UC, 2 UD, 3 GSI
+            + 0 RC, 1 UC, 2 UD, 3 GSI, 4 XRC_INITIATOR, 5 XRC_TARGET
         }
         AttributeMask {
             + 0x1 STATE, 0x2 FLAGS, 0x4 QKEY, 0x8 PATH, 0x10 PATH_MTU, 0x20 DEST_QP, 0x40 RQ_PSN,
@@ -120,7 +122,8 @@ fn ids_flags_and_codes() {
         MemFlags {
             0x001 REMOTE, 0x002 VA_BASED, 0x004 PBL_COMPLETE, 0x008 LOCAL_READ, 0x010 LOCAL_WRITE,
             0x020 REMOTE_READ, 0x040 REMOTE_WRITE, 0x080 WINDOW_BIND, 0x100 SHARED, 0x200 STAG_VALID
-            + 0x400 REMOTE_ATOMIC, 0x800 RING, 0x1000 WINDOW_TYPE_2
+            + 0x400 REMOTE_ATOMIC, 0x800 RING, 0x1000 WINDOW_TYPE_2, 0x2000 FLUSH_GLOBAL,
+            0x4000 FLUSH_PERSISTENT
         }
         SetOption {
             1 ADD_ADDR, 2 DEL_ADDR, 3 ADD_ROUTE, 4 DEL_ROUTE
@@ -131,6 +134,7 @@ fn ids_flags_and_codes() {
         }
         Resource {
             1 QP, 2 EP, 3 CQ, 4 SRQ
+            + 5 MR
         }
         ImageType {
             1 BITFILE, 2 OPTION_ROM, 3 VPD
@@ -151,7 +155,8 @@ fn ids_flags_and_codes() {
             + 0x1 IMMEDIATE, 0x2 INVALIDATE, 0x4 WRITE, 0x8 DATAGRAM, 0x10 IPV4, 0x20 VLAN
         }
         Features {
-            + 0x1 FLASH, 0x2 ROCE, 0x4 REPORTS, 0x8 CHECKS
+            + 0x1 FLASH, 0x2 ROCE, 0x4 REPORTS, 0x8 CHECKS, 0x10 FLUSH, 0x20 PAGING, 0x40 XRC,
+            0x80 CLOCK
         }
         Health {
             + 1 RESETTING, 2 RESET, 3 RUNNING, 4 FAILED, 0xffffffff GONE
@@ -161,7 +166,8 @@ fn ids_flags_and_codes() {
             8 COMMANDS, 9 DOORBELLS, 10 INTERRUPTS, 11 WORK_REQUESTS, 12 COMPLETIONS, 13 TX_BYTES,
             14 RX_BYTES, 15 TERMINATES_SENT, 16 TERMINATES_RECEIVED, 17 CRC_ERRORS,
             18 RECEIVE_WAITS, 19 TX_PACKETS, 20 RX_PACKETS, 21 RETRANSMITS, 22 OUT_OF_SEQUENCE,
-            23 DUPLICATES, 24 ACK_TIMEOUTS, 25 DROPS, 26 HARMED
+            23 DUPLICATES, 24 ACK_TIMEOUTS, 25 DROPS, 26 HARMED, 27 PAGE_FAULTS,
+            28 PAGES_INVALIDATED
         }
     }
 }

@@ -7,6 +7,7 @@ use proptest::{collection::vec, prelude::*};
 use rnic_wr::{
     codes::{HeaderFlags, WrType},
     completion::{Outcome, Shadow},
+    ledger::{Exclusive, Ledger},
     queue::{Refusal, SharedQueue, Tag, WorkQueue},
     ring::{Consumer, Memory, Word},
     shape::QueueShape,
@@ -23,7 +24,7 @@ fn list(lengths: &[u32]) -> impl rnic_wr::queue::List + '_ {
 
 struct Queue {
     ram: Ram,
-    host: WorkQueue<Vec<Shadow>>,
+    host: WorkQueue<Exclusive<Vec<Shadow>>>,
 }
 
 impl Queue {
@@ -31,7 +32,7 @@ impl Queue {
         let shadows = vec![Shadow::default(); shape.ring.depth() as usize];
         Self {
             ram: Ram::new(shape.ring),
-            host: WorkQueue::new(shape, shadows),
+            host: WorkQueue::new(shape, Exclusive::new(shadows)),
         }
     }
 
@@ -128,7 +129,10 @@ fn a_receive_queue_runs_past_index_65536() {
             .unwrap();
         assert_eq!(host.push_receive(&ram, 0, list(&[])), Err(Refusal::Full));
         assert!(!host.submit(&ram));
-        let done = host.complete(&entry(WrType::RECV, index, 500)).unwrap();
+        let done = host
+            .ledger
+            .complete(&entry(WrType::RECV, index, 500))
+            .unwrap();
         assert_eq!((done.wr_id, done.byte_len), (index.into(), 500));
     }
 }
@@ -141,7 +145,7 @@ fn a_completion_cannot_pass_over_a_signalled_request() {
         queue.push(wr_id, request, &[]).unwrap();
     }
     assert!(!queue.host.submit(&queue.ram));
-    let mut complete = |index| queue.host.complete(&entry(WrType::SEND, index, 0));
+    let mut complete = |index| queue.host.ledger.complete(&entry(WrType::SEND, index, 0));
     let ids = [2, 1, 2].map(|index| complete(index).map(|done| done.wr_id));
     assert_eq!(ids, [None, Some(1), Some(2)]);
 }
@@ -230,7 +234,7 @@ proptest! {
                     let expected = outstanding.get(distance as usize).copied();
                     let length = expected.map_or(0, |(_, length)| length);
                     let entry = entry(WrType::SEND, oldest.wrapping_add(distance), length);
-                    let done = queue.host.complete(&entry);
+                    let done = queue.host.ledger.complete(&entry);
                     prop_assert_eq!(done.map(|done| (done.wr_id, done.byte_len)), expected);
                     if expected.is_some() {
                         outstanding.drain(..=distance as usize);
@@ -238,15 +242,15 @@ proptest! {
                 }
                 Step::Flush => {
                     let expected = outstanding.pop_front().map(|(id, _)| (id, Outcome::Flushed, 0));
-                    let done = queue.host.flush();
+                    let done = queue.host.ledger.flush();
                     prop_assert_eq!(done.map(|c| (c.wr_id, c.outcome, c.byte_len)), expected);
                 }
                 Step::Discard => {
-                    queue.host.discard();
+                    queue.host.ledger.discard();
                     outstanding.clear();
                 }
             }
-            prop_assert_eq!(queue.host.outstanding() as usize, outstanding.len());
+            prop_assert_eq!(queue.host.ledger.outstanding() as usize, outstanding.len());
             prop_assert_eq!(ring.load(&queue.ram, Word::Producer), submitted);
         }
     }

@@ -203,7 +203,9 @@ fn event(fault: Fault) -> EventId {
         F::TooManyRequests | F::Refused(V::TooManyReads) => E::IRRQ_OVERFLOW,
         F::ResponseStag | F::Refused(V::CannotInvalidate(_)) => E::TAGGED_INVALID_STAG,
         F::ResponseRange => E::TAGGED_BASE_BOUNDS_VIOLATION,
-        F::Unsupported | F::Refused(V::Local) => E::QP_LOCAL_CATASTROPHIC_ERROR,
+        F::Unsupported | F::Refused(V::Local | V::Absent | V::NoSuchSrq(_)) => {
+            E::QP_LOCAL_CATASTROPHIC_ERROR
+        }
         F::Refused(V::NoReceive) => E::INVALID_MSN_RANGE,
         F::Refused(V::TooLong | V::BadReceive) => E::CQ_RQ_COMPLETION_ERROR,
         F::Refused(V::BadSharedReceive) => E::QP_SRQ_WQE_ERROR,

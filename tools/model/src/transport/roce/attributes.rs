@@ -19,7 +19,7 @@ use rnic_wr::{
     cmd::{
         AttributeMask as Mask, QpAttributes, QpGetAttributes, QpGetAttributesReply, QpSetAttributes,
     },
-    codes::{QpFlags, QpState},
+    codes::{QpFlags, QpState, QpType},
     limits::MAX_READ_DEPTH,
     status::Status,
     Header,
@@ -27,7 +27,9 @@ use rnic_wr::{
 
 const PEER_RIGHTS: QpFlags = QpFlags::RDMA_WRITE
     .union(QpFlags::RDMA_READ_RESPONSE)
-    .union(QpFlags::ATOMIC);
+    .union(QpFlags::ATOMIC)
+    .union(QpFlags::FLUSH_GLOBAL)
+    .union(QpFlags::FLUSH_PERSISTENT);
 
 /// `old`, with those of `new` that `mask` names.
 fn merged(mut old: QpAttributes, new: &QpAttributes, mask: Mask) -> QpAttributes {
@@ -111,7 +113,7 @@ impl Link {
         let new = || Responder::new(service, peer, mtu, Psn::new(own.rq_psn.get()));
         let responder = self.responder.get_or_insert_with(new);
         (responder.ird, responder.min_rnr_timer) = (ird, own.min_rnr_timer);
-        if qp.state != State::Rtr {
+        if qp.state != State::Rtr && qp.kind != QpType::XRC_TARGET {
             let (psn, now) = (Psn::new(own.sq_psn.get()), qp.schedule.now);
             let new = || Requester::new(service, peer, mtu, psn, now);
             self.requester.get_or_insert_with(new).timers = Timers {

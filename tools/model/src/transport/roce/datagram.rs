@@ -77,7 +77,9 @@ impl Link {
         }
         match delivered {
             Ok(()) => {}
-            Err(Violation::NoReceive | Violation::TooLong) => qp.rewind_receive(),
+            Err(Violation::NoReceive | Violation::TooLong | Violation::Absent) => {
+                qp.rewind_receive()
+            }
             Err(_) => qp.fail(EventId::QP_LOCAL_CATASTROPHIC_ERROR),
         }
         delivered.map_err(Discard::Refused)
@@ -96,7 +98,21 @@ impl Roce {
             let Some(request) = qp.take_request() else {
                 break;
             };
-            let copies = match self.prepare(&mut qp, &request)? {
+            let Request { wqe, length, .. } = request;
+            let gathered = match length <= self.mtu {
+                true => qp.gather(Buffer::Source(wqe), 0, length, length).map(drop),
+                false => {
+                    qp.blame(Some(wqe), Status::TOTAL_LENGTH_TOO_BIG);
+                    qp.fail_send();
+                    Err(Violation::Local)
+                }
+            };
+            if gathered == Err(Violation::Absent) {
+                qp.put_back();
+                break;
+            }
+            let prepared = gathered.map_or(Ok(None), |()| self.prepare(&mut qp, &request))?;
+            let copies = match prepared {
                 Some((packet, route)) => self.send_datagram(core, id, &packet, route)?,
                 None => 0,
             };
@@ -106,7 +122,7 @@ impl Roce {
         Ok(copied)
     }
 
-    /// Gathers a request's data. Gives `None` if it has failed, or has no route and so is lost.
+    /// Gives `None` if the request has no route, and so is lost.
     fn prepare(
         &mut self,
         qp: &mut QpView<'_>,
@@ -114,14 +130,6 @@ impl Roce {
     ) -> Result<Option<(Packet, Route)>> {
         let Request { wqe, length, .. } = *request;
         let to = qp.destination(wqe).ok_or(Status::INVALID_WQE)?;
-        if length > self.mtu {
-            qp.blame(Some(wqe), Status::TOTAL_LENGTH_TOO_BIG);
-            qp.fail_send();
-            return Ok(None);
-        }
-        if qp.gather(Buffer::Source(wqe), 0, length, length).is_err() {
-            return Ok(None);
-        }
         let Some(route) = self.qps.gids.route(&to.path, (qp.id(), to.qp)) else {
             qp.counters.add(Counter::DROPS, 1);
             let index = to.path.gid_index;

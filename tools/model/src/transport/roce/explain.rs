@@ -2,7 +2,10 @@
 
 //! Packets in the trace, and why one was dropped.
 
-use super::{inbound::Arrival, service, Link, Qps};
+use super::{
+    inbound::{serves, Arrival},
+    Link, Qps,
+};
 use crate::{
     core::Core,
     journal::{words, Journal, Phase},
@@ -20,6 +23,8 @@ fn name(packet: &Packet) -> &'static str {
         Body::Write { .. } => "RDMA WRITE",
         Body::Read(_) => "RDMA READ",
         Body::Atomic { .. } => "atomic",
+        Body::Flush { .. } => "FLUSH",
+        Body::AtomicWrite(..) => "ATOMIC WRITE",
         Body::Datagram { .. } => "datagram",
         Body::ReadResponse { .. } => "read response",
         Body::AtomicAck { .. } => "atomic response",
@@ -154,9 +159,13 @@ impl Qps {
         let link = self.links.get(id).and_then(Option::as_deref);
         let expected = link.map_or(0, |link| link.current().rq_psn.get());
         let (topic, why) = match (discard, link.filter(|_| qp.is_connected())) {
-            (Discard::Refused(Violation::NoReceive), _) if packet.service == Service::Rc => (
+            (Discard::Refused(Violation::NoReceive), _) if packet.service.is_reliable() => (
                 "rnr",
                 "no receive was posted, so the sender is told to wait".into(),
+            ),
+            (Discard::Refused(Violation::Absent), _) if packet.service.is_reliable() => (
+                "page",
+                "its memory is being paged in, so it has to come again".into(),
             ),
             (Discard::Refused(_), _) => return,
             (Discard::Duplicate, _) if packet.body.is_response() => {
@@ -174,15 +183,15 @@ impl Qps {
                 "state",
                 format!("the QP is in {}", state_name(qp.state.into())),
             ),
-            _ if service(qp.kind) != packet.service => {
-                ("type", format!("the QP's type is {:?}", qp.kind))
-            }
+            _ if !serves(qp.kind, packet) => ("type", format!("the QP's type is {:?}", qp.kind)),
             (_, Some(link)) => link.objection(id, arrival),
         };
         let text = words!("dropped the {what} from {from}: {why}");
         match (topic, packet.service) {
             // These end the connection.
-            ("mtu" | "order", Service::Rc) if !qp.journal.labels.of(id).explained => {
+            ("mtu" | "order", Service::Rc | Service::Xrc)
+                if !qp.journal.labels.of(id).explained =>
+            {
                 qp.journal.failure(id, text)
             }
             _ => qp.journal.dropped(Some(id), topic, text),

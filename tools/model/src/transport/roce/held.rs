@@ -52,7 +52,7 @@ pub fn facts(
 ) -> Facts {
     let kind = match packet.body {
         Body::Send { .. } => Some(Kind::Send),
-        Body::Write { .. } => Some(Kind::Write),
+        Body::Write { .. } | Body::AtomicWrite(..) => Some(Kind::Write),
         Body::Read(_) => Some(Kind::Read),
         Body::Atomic { .. } => Some(Kind::Atomic),
         Body::Datagram { .. } => Some(Kind::Datagram),
@@ -62,7 +62,7 @@ pub fn facts(
             ..
         } => Some(Kind::Ack),
         Body::Ack { .. } => Some(Kind::Nak),
-        Body::Unsupported => None,
+        Body::Flush { .. } | Body::Unsupported => None,
     };
     let peer = match way {
         Way::In => envelope.source,

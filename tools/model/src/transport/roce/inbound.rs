@@ -14,10 +14,19 @@ use rnic_roce::{
     Body, Discard, Envelope, Frame, Malformed, Packet, Responder, Service, MULTICAST_QP,
 };
 use rnic_transport::{Buffer, QueuePair as _, Violation};
-use rnic_wr::{cmd::Counter, codes::EventId};
+use rnic_wr::{
+    cmd::Counter,
+    codes::{EventId, QpType},
+};
 use std::time::Duration;
 
 const RELEASE_BYTES: usize = 192 << 10;
+
+/// Whether a QP of this type takes such packets.
+#[inline]
+pub fn serves(kind: QpType, packet: &Packet) -> bool {
+    service(kind) == packet.service && (kind != QpType::XRC_INITIATOR || packet.body.is_response())
+}
 
 /// A packet, and where its payload is.
 #[derive(Clone, Copy)]
@@ -171,7 +180,7 @@ impl Qps {
             );
         }
         let qp = core.qp(id).ok();
-        let qp = qp.filter(|qp| qp.is_connected() && service(qp.kind) == packet.service);
+        let qp = qp.filter(|qp| qp.is_connected() && serves(qp.kind, packet));
         let outcome = qp.ok_or(Discard::Invalid).and_then(|mut qp| {
             let link = self.link(id).or(Err(Discard::Invalid))?;
             if let Body::Datagram { .. } = packet.body {
@@ -191,7 +200,7 @@ impl Qps {
             Discard::OutOfSequence => Counter::OUT_OF_SEQUENCE,
             Discard::Duplicate => Counter::DUPLICATES,
             // The sender is told to try again.
-            Discard::Refused(Violation::NoReceive) if pending => return true,
+            Discard::Refused(Violation::NoReceive | Violation::Absent) if pending => return true,
             _ => Counter::DROPS,
         };
         core.counters.add(counter, packet.count.into());
@@ -210,7 +219,7 @@ impl super::Link {
         })
     }
 
-    /// Serves a packet for an RC or UC QP.
+    /// Serves a packet for a connected QP.
     #[inline]
     fn take_packet(&mut self, qp: &mut QpView<'_>, arrival: Arrival<'_>) -> Result<(), Discard> {
         let packet = arrival.packet;
@@ -229,7 +238,8 @@ impl super::Link {
         let responder = self.responder.as_mut().ok_or(Discard::Invalid)?;
         let outcome = responder.receive(qp, packet, place);
         match outcome {
-            Err(Discard::Refused(Violation::NoReceive)) if packet.service == Service::Rc => {}
+            Err(Discard::Refused(Violation::NoReceive | Violation::Absent))
+                if packet.service.is_reliable() => {}
             Err(Discard::Refused(why)) => {
                 qp.explain_refusal(why, arrival.envelope.source.to_canonical())
             }

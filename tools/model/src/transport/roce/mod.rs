@@ -28,7 +28,8 @@ use crate::{
 };
 use gids::{Gids, Route};
 use groups::Groups;
-use rnic_roce::{Cause, Fault, Nak, Requester, Responder, Service};
+use rnic_roce::{Cause, Fault, Nak, Requester, Responder, Service, Target};
+use rnic_transport::{Flush, Violation};
 use rnic_wr::{
     cmd::{Counter, PortModify, QpAttributes},
     codes::{EventId, QpType},
@@ -53,7 +54,8 @@ struct Link {
     attributes: QpAttributes,
     /// Where the path leads, while its source GID exists.
     route: Option<Route>,
-    /// An RC or UC QP has this from RTR on, and a requester from RTS on, until it fails.
+    /// A connected QP has this from RTR on until it fails, and a requester from RTS on unless it is
+    /// an XRC target.
     responder: Option<Responder>,
     requester: Option<Requester>,
     /// QP_COMM_ESTABLISHED has been raised.
@@ -88,6 +90,7 @@ fn service(kind: QpType) -> Service {
     match kind {
         QpType::RC => Service::Rc,
         QpType::UC => Service::Uc,
+        QpType::XRC_INITIATOR | QpType::XRC_TARGET => Service::Xrc,
         _ => Service::Ud,
     }
 }
@@ -114,6 +117,16 @@ fn status(cause: Cause) -> Status {
         Cause::Nak(Nak::InvalidRequest) => Status::REMOTE_INVALID_REQUEST,
         Cause::Nak(_) => Status::REMOTE_OPERATION_ERROR,
         Cause::BadResponse => Status::STACK_ERROR,
+    }
+}
+
+impl Target for QpView<'_> {
+    fn select(&mut self, srq: u32) -> Result<(), Violation> {
+        self.select_srq(srq)
+    }
+
+    fn check_flush(&mut self, key: u32, address: u64, flush: Flush) -> Result<(), Violation> {
+        self.grant_flush(key, address, flush)
     }
 }
 
@@ -251,7 +264,7 @@ impl Roce {
         Ok(())
     }
 
-    /// The RC and UC QPs that have a peer.
+    /// The QPs that have a peer.
     pub fn connections(&self) -> usize {
         let links = self.qps.links.iter().filter_map(|(_, link)| link.as_ref());
         links.filter(|link| link.responder.is_some()).count()

@@ -9,7 +9,7 @@ use crate::{
     schedule::{Timer, Turn},
     QpId, Result,
 };
-use rnic_roce::{Packet, Requester, Responder, Service};
+use rnic_roce::{Packet, Requester, Responder};
 use rnic_transport::{Buffer, Violation};
 use rnic_wr::{cmd::Counter, codes::EventId};
 
@@ -111,7 +111,8 @@ impl Roce {
         let sending = link.requester.as_ref().is_some_and(Requester::is_busy);
         let turn = match (moved, &mut link.requester) {
             (Some(bytes), _) => Turn::Worked(bytes),
-            (None, Some(requester)) if !requester.may_send(window) => Turn::Blocked,
+            // One that has something to send and has not sent it lacks a page.
+            (None, Some(own)) if !own.may_send(window) || !own.is_starved() => Turn::Blocked,
             (None, requester) => {
                 if !sending {
                     requester
@@ -177,7 +178,7 @@ impl Roce {
                 break;
             };
             // On a slow link, the usual run of packets between two ACKs outlasts the timeout.
-            packet.ack_request |= qp.faults.wire.limits_rate() && packet.service == Service::Rc;
+            packet.ack_request |= qp.faults.wire.limits_rate() && packet.service.is_reliable();
             (qp.counters).add(
                 Counter::RETRANSMITS,
                 u64::from(again) * u64::from(packet.count),
@@ -216,6 +217,8 @@ impl Roce {
                 if let Some(route) = link.route {
                     self.send(core, id, &route, &packet)?;
                 }
+            } else if responder.lacks_source() {
+                return Ok(());
             }
         }
     }

@@ -13,6 +13,7 @@ mod ethernet;
 mod heap;
 mod memory;
 mod packet;
+mod paging;
 mod pair;
 mod queues;
 mod roce;
@@ -22,6 +23,7 @@ pub use connections::*;
 pub use ethernet::*;
 pub use memory::*;
 pub use packet::*;
+pub use paging::*;
 pub use pair::*;
 pub use queues::*;
 pub use roce::*;
@@ -35,6 +37,7 @@ pub use rnic_wr::{
     completion::{Completion, Extra},
     event::*,
     hint::Hint,
+    ledger::Ledger as _,
     limits::*,
     regs::{self, Features, Health},
     ring::{Memory, Word},

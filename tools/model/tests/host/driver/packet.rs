@@ -30,8 +30,11 @@ pub mod op {
     pub const FETCH_ADD: u8 = 0x14;
     pub const SEND_LAST_INV: u8 = 0x16;
     pub const SEND_ONLY_INV: u8 = 0x17;
+    pub const FLUSH: u8 = 0x1c;
+    pub const ATOMIC_WRITE: u8 = 0x1d;
     pub const UC: u8 = 0x20;
     pub const UD: u8 = 0x60;
+    pub const XRC: u8 = 0xa0;
 }
 
 /// The syndromes of an AETH.
@@ -90,6 +93,9 @@ pub struct Packet {
 
     pub qkey: u32,
     pub source_qp: u32,
+    pub srq: u32,
+    /// An FETH: the selectivity, and in the low four bits the placement types.
+    pub placement: u32,
     pub address: u64,
     pub key: u32,
     pub length: u32,
@@ -101,6 +107,8 @@ pub struct Packet {
     /// Also the key to invalidate.
     pub immediate: u32,
     pub payload: Vec<u8>,
+    /// Whether the ICRC also covers a second copy of all from the BTH on.
+    pub rxe_icrc: bool,
 }
 
 /// Goes through the fields of a header, to write or to read them.
@@ -141,7 +149,7 @@ impl Fields<'_> {
 
 impl Packet {
     pub fn is_response(&self) -> bool {
-        (op::READ_FIRST..=op::ATOMIC_ACK).contains(&self.opcode)
+        (op::READ_FIRST..=op::ATOMIC_ACK).contains(&(self.opcode & 0x1f))
     }
 
     /// From the Ethernet header to the UDP header, before `rest` more bytes. Checksums are 0.
@@ -203,8 +211,15 @@ impl Packet {
             f.fixed(1, 0);
             f.number(3, &mut self.source_qp);
         }
+        if self.opcode & 0xe0 == XRC && !self.is_response() {
+            f.fixed(1, 0);
+            f.number(3, &mut self.srq);
+        }
+        if operation == FLUSH {
+            f.number(4, &mut self.placement);
+        }
         match operation {
-            WRITE_FIRST | WRITE_ONLY | WRITE_ONLY_IMM | READ => {
+            WRITE_FIRST | WRITE_ONLY | WRITE_ONLY_IMM | READ | FLUSH | ATOMIC_WRITE => {
                 f.number(8, &mut self.address);
                 f.number(4, &mut self.key);
                 f.number(4, &mut self.length);
@@ -244,7 +259,7 @@ impl Packet {
         let udp = frame.len() - 8;
         frame.extend_from_slice(body);
         frame.extend([0; 4]);
-        seal(&mut frame);
+        seal_with(&mut frame, if self.rxe_icrc { body } else { &[] });
         if self.checksum {
             let addresses = &frame[udp - if self.to.is_ipv4() { 8 } else { 32 }..];
             let sum = ip_checksum(&[&[0, UDP], &frame[udp + 4..][..2], addresses].concat());
@@ -279,7 +294,10 @@ impl Packet {
         }
         let (built, end) = (packet.frame(), frame.len() - 4);
         assert_eq!(frame[..end], built[..built.len() - 4], "{packet:x?}");
-        (packet, frame[end..] == built[end..])
+        let as_rxe = || with!(packet.clone(), rxe_icrc = true).frame();
+        packet.rxe_icrc = packet.opcode == op::FLUSH && frame == as_rxe();
+        let intact = packet.rxe_icrc || frame == built;
+        (packet, intact)
     }
 }
 
@@ -320,6 +338,10 @@ static CRC: [u32; 256] = {
 
 /// Repairs the IPv4 checksum and the ICRC of a frame, if it is long enough to have them.
 pub fn seal(frame: &mut [u8]) {
+    seal_with(frame, &[]);
+}
+
+fn seal_with(frame: &mut [u8], more: &[u8]) {
     let Some((ip, ipv4)) = find_ip(frame) else {
         return;
     };
@@ -330,7 +352,7 @@ pub fn seal(frame: &mut [u8]) {
     if packet.len() < udp + 8 {
         return;
     }
-    let mut covered = [&[0xff; 8][..], packet].concat();
+    let mut covered = [&[0xff; 8][..], packet, more].concat();
     if ipv4 {
         packet[10..12].fill(0);
         let sum = ip_checksum(&packet[..20]);

@@ -5,6 +5,7 @@
 use super::*;
 use rnic_wr::{
     completion::Shadow,
+    ledger::Exclusive,
     queue::{SharedQueue, Tag, WorkQueue},
     ring::Arming,
 };
@@ -34,8 +35,8 @@ pub struct CqRing {
 
 pub struct QpRings {
     pub region: Region,
-    pub send: WorkQueue<Vec<Shadow>>,
-    pub receive: WorkQueue<Vec<Shadow>>,
+    pub send: WorkQueue<Exclusive<Vec<Shadow>>>,
+    pub receive: WorkQueue<Exclusive<Vec<Shadow>>>,
     pub created: QpCreate,
 }
 
@@ -159,8 +160,8 @@ impl Host {
         let handle = self.call(created).unwrap().qp_handle.get();
         let rings = QpRings {
             region,
-            send: WorkQueue::new(shape.send, slots(shape.send)),
-            receive: WorkQueue::new(shape.receive, slots(shape.receive)),
+            send: WorkQueue::new(shape.send, Exclusive::new(slots(shape.send))),
+            receive: WorkQueue::new(shape.receive, Exclusive::new(slots(shape.receive))),
             created,
         };
         self.queues.qps.insert(handle, rings);
@@ -214,8 +215,8 @@ impl Host {
             self.call(request)?.qp_state
         };
         if state == QpState::IDLE {
-            self.rings_of(qp).send.discard();
-            self.rings_of(qp).receive.discard();
+            self.rings_of(qp).send.ledger.discard();
+            self.rings_of(qp).receive.ledger.discard();
         }
         Ok(taken)
     }
@@ -327,9 +328,9 @@ impl Host {
         assert_eq!(entry.qp_user_context, qp.created.completion_context);
         assert!(entry.header.result == Status::OK || entry.bytes_rcvd == 0);
         let completion = match self.queues.srqs.get_mut(&qp.created.srq_handle.get()) {
-            _ if entry.header.id != WrType::RECV.get() => qp.send.complete(entry),
+            _ if entry.header.id != WrType::RECV.get() => qp.send.ledger.complete(entry),
             Some(srq) => srq.queue.complete(entry),
-            None => qp.receive.complete(entry),
+            None => qp.receive.ledger.complete(entry),
         };
         completion.unwrap_or_else(|| panic!("no request for {entry:?}"))
     }

@@ -74,7 +74,7 @@ pub fn attributes_for(ip: &str, peer: u32) -> QpAttributes {
 /// The attributes that verbs demand with each move on the way up.
 pub fn required(service: QpType, state: QpState) -> AttributeMask {
     use AttributeMask as M;
-    let (reliable, datagram) = (service == QpType::RC, service.is_datagram());
+    let (reliable, datagram) = (service.is_reliable(), service.is_datagram());
     M::STATE
         | match state {
             QpState::INIT if datagram => M::QKEY,

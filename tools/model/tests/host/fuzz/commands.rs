@@ -150,6 +150,19 @@ fn verb(h: &mut Host, known: &mut Handles, dice: &mut Dice) -> Option<()> {
                 .get(),
         ),
         Verb::MW_ALLOC => known.keys.push(send!(MwAlloc, pd_id = pd).stag_index.get()),
+        Verb::ODP_REGISTER => {
+            let request = with!(h.paged_registration(dice.edge().into()), pd_id = pd);
+            known.keys.push(send!(= request).stag_index.get());
+        }
+        Verb::PAGES_MAP => {
+            _ = send!(
+                PagesMap,
+                stag_index = key,
+                entries = addresses(&[bus | READ_WRITE; 3])
+            )
+        }
+        Verb::PAGES_UNMAP => _ = send!(PagesUnmap, stag_index = key, pages = u64::from(small)),
+        Verb::PAGE_FAULT_RESUME => _ = send!(PageFaultResume, stag_index = key, failed = small % 2),
         Verb::MR_QUERY => _ = send!(MrQuery, stag_index = key),
         Verb::MW_QUERY => _ = send!(MwQuery, stag_index = key),
         Verb::STAG_DEALLOC => _ = send!(StagDealloc, stag_index = key),
@@ -186,6 +199,8 @@ fn verb(h: &mut Host, known: &mut Handles, dice: &mut Dice) -> Option<()> {
                 SrqCreate,
                 srq_depth = small,
                 pd_id = pd,
+                cq_handle = dice.pick(&[0, 0, cq]),
+                xrc_domain = pd,
                 ring_stag = ring,
                 context_handle = context
             )
@@ -204,16 +219,17 @@ fn verb(h: &mut Host, known: &mut Handles, dice: &mut Dice) -> Option<()> {
         }
         Verb::SRQ_DESTROY => _ = send!(SrqDestroy, srq_handle = srq),
         Verb::QP_CREATE => {
+            let service = dice
+                .pick(&QpType::NAMED[..if h.is_roce() { 6 } else { 1 }])
+                .0;
             let request = with!(
-                h.qp_request(cq),
+                h.qp_request(if service == QpType::XRC_TARGET { 0 } else { cq }),
                 pd_id = pd,
                 ring_stag = ring,
                 context_handle = context,
                 srq_handle = dice.pick(&[0, srq]),
                 flags = dice.pick(&[USER, USER, KERNEL]),
-                qp_type = dice
-                    .pick(&QpType::NAMED[..if h.is_roce() { 4 } else { 1 }])
-                    .0
+                qp_type = service
             );
             known.qps.push(send!(= request).qp_handle.get());
         }
@@ -422,6 +438,7 @@ fn play(world: &mut World, dice: &mut Dice) -> u64 {
             1 => world
                 .host
                 .doorbell(dice.pick(&known.contexts), Hint::Qp(dice.pick(&known.qps))),
+            8 => world.page(dice),
             2..=7 => world.post(world.any_qp(dice), dice),
             _ => _ = verb(&mut world.host, &mut known, dice),
         }

@@ -17,6 +17,8 @@ struct Peer {
     asked: VecDeque<Packet>,
     /// No frame names it, so none may harm it.
     bystander: Qp,
+    /// Of the XRC target's domain.
+    srqs: [u32; 2],
     frames: u64,
 }
 
@@ -79,6 +81,8 @@ impl Peer {
             immediate: dice.pick(&world.keys[4..]),
             ack_request: dice.one_in(2),
             solicited: dice.one_in(4),
+            placement: dice.pick(&[0x01, 0x02, 0x13]),
+            srq: dice.pick(&self.srqs),
             ..self.packet(qp.handle, 0, psn)
         };
         let send = |last, only| [SEND_FIRST, SEND_MIDDLE, last, only];
@@ -93,9 +97,12 @@ impl Peer {
             [FETCH_ADD; 4],
             [COMPARE_SWAP; 4],
             send(SEND_LAST_INV, SEND_ONLY_INV),
+            [FLUSH; 4],
+            [ATOMIC_WRITE; 4],
         ];
         let (transport, reach) = match service {
             QpType::RC => (0, kinds.len()),
+            QpType::XRC_TARGET => (XRC, kinds.len()),
             QpType::UC => (UC, 4),
             _ => (UD, 2),
         };
@@ -105,7 +112,11 @@ impl Peer {
             whole = with!(whole, to = to, to_mac = to_mac, qp = MULTICAST_QP);
         }
         let opcodes = dice.pick(&kinds[..reach]);
-        let length = if opcodes[0] < READ { whole.length } else { 0 };
+        if opcodes[0] == ATOMIC_WRITE {
+            whole.length = 8;
+        }
+        let has_data = opcodes[0] < READ || opcodes[0] == ATOMIC_WRITE;
+        let length = if has_data { whole.length } else { 0 };
         Self::cut(whole, length, opcodes.map(|opcode| transport | opcode))
     }
 
@@ -123,6 +134,7 @@ impl Peer {
         };
         match kind {
             _ if dice.one_in(4) => vec![with!(ack, syndrome = dice.pick(&refusals))],
+            FLUSH | ATOMIC_WRITE => vec![with!(ack, opcode = READ_ONLY)],
             READ => Self::cut(
                 ack,
                 request.length,
@@ -218,7 +230,17 @@ pub fn case(dice: &mut Dice) -> u64 {
     h.activate(bystander, attributes_for(ips[1], 2));
     h.post_receive(bystander, &[]);
     let untouched = h.attributes(bystander).attributes;
+    let (cq, request) = (
+        h.cq(64),
+        with!(h.qp_request(0), qp_type = QpType::XRC_TARGET),
+    );
+    let srqs = [(); 2].map(|()| h.srq_with(8, |srq| with!(srq, cq_handle = cq, xrc_domain = PD)));
+    let (target, whole) = (h.create_qp(request), Sge::new(world.keys[0], VA, 5000));
+    (0..16).for_each(|n| _ = h.post_shared(srqs[n % 2], &[whole]));
+    // The world would take its entries for those of its own QPs.
+    h.queues.cqs.remove(&cq);
     let mut peer = Peer {
+        srqs,
         wire,
         ips: [ips[0], ips[1]],
         vlan,
@@ -226,7 +248,7 @@ pub fn case(dice: &mut Dice) -> u64 {
         bystander,
         frames: 0,
     };
-    for qp in world.qps.clone() {
+    for qp in [&world.qps[..], &[target]].concat() {
         let _ = world.host.join(qp, GROUPS[family]);
         peer.connect(&mut world, qp, dice);
     }
@@ -234,7 +256,11 @@ pub fn case(dice: &mut Dice) -> u64 {
     let mut steps = dice.within(10..200);
     while steps > 0 && !dice.is_spent() {
         steps -= 1;
-        let qp = world.any_qp(dice);
+        let qp = if dice.one_in(6) {
+            target
+        } else {
+            world.any_qp(dice)
+        };
         let rings = world.host.rings_of(qp);
         let state = rings.send.state(&rings.region.area);
         let packets = match dice.within(0..32) {
@@ -242,6 +268,11 @@ pub fn case(dice: &mut Dice) -> u64 {
                 peer.connect(&mut world, qp, dice);
                 continue;
             }
+            _ if qp == target && dice.one_in(50) => {
+                let _ = verb!(world.host, SrqDestroy, srq_handle = srqs[1]);
+                continue;
+            }
+            _ if qp == target => peer.request(&mut world, qp, dice),
             0..=10 => peer.request(&mut world, qp, dice),
             11..=16 => match peer.asked.remove(dice.pick(&[0, 0, 0, 1])) {
                 Some(request) => peer.answer(&request, dice),
@@ -257,6 +288,7 @@ pub fn case(dice: &mut Dice) -> u64 {
                     18 if dice.one_in(8) => _ = world.host.dealloc(dice.pick(&world.keys)),
                     19 | 20 => _ = world.drain(),
                     21 => peer.wait(&mut world.host, Duration::from_millis(dice.pick(&[1, 600]))),
+                    22 | 23 => world.page(dice),
                     _ => world.post(qp, dice),
                 }
                 peer.wait(&mut world.host, Duration::from_micros(1));
@@ -268,12 +300,14 @@ pub fn case(dice: &mut Dice) -> u64 {
 
     let h = &mut world.host;
     assert_eq!(h.attributes(bystander).attributes, untouched);
-    assert_eq!(h.rings_of(bystander).receive.outstanding(), 1);
+    assert_eq!(h.rings_of(bystander).receive.ledger.outstanding(), 1);
     assert_eq!(
         (h.results(bystander), peer.wire.lock().spoiled),
         (vec![], 0)
     );
-    h.move_to(bystander, QpState::IDLE).unwrap();
+    for qp in [bystander, target] {
+        h.move_to(qp, QpState::IDLE).unwrap();
+    }
     world.finish();
     peer.frames
 }

@@ -60,8 +60,15 @@ impl World {
         ] {
             let area = h.ram.scattered(2 * PAGE_SIZE);
             area.put(MARGIN, &pattern(LENGTH));
-            let request = h.registration(&area.pages(), LENGTH as u64, flags);
-            keys.push(h.register(with!(request, pd_id = pd, pages.fbo = MARGIN as u32), &[]));
+            if keys.len() == 1 && h.is_roce() && dice.one_in(2) {
+                let request = with!(h.paged_registration(LENGTH as u64), fbo = MARGIN as u32);
+                let (stag, area) = (h.call(request).unwrap().stag_index.get(), area.clone());
+                h.map(&Region { stag, area }, 0..2, READ_WRITE).unwrap();
+                keys.push(stag);
+            } else {
+                let request = h.registration(&area.pages(), LENGTH as u64, flags);
+                keys.push(h.register(with!(request, pd_id = pd, pages.fbo = MARGIN as u32), &[]));
+            }
             regions.push(area);
         }
         keys.extend([
@@ -107,6 +114,20 @@ impl World {
             scribbles: dice.one_in(4),
             rarity,
         }
+    }
+
+    /// Takes a page of the second region, or gives one and ends a fault. It may not be paged.
+    pub fn page(&mut self, dice: &mut Dice) {
+        let (stag, area, page) = (self.keys[1], self.regions[1].clone(), dice.pick(&[0, 1]));
+        let (h, rights) = (
+            &mut self.host,
+            dice.pick(&[READ_WRITE, READ_WRITE, PAGE_READABLE]),
+        );
+        let _ = match dice.one_in(3) {
+            true => h.unmap(stag, page..page + 1),
+            false => (h.map(&Region { stag, area }, page..2, rights))
+                .and_then(|()| h.resume(stag, dice.one_in(8))),
+        };
     }
 
     /// A piece of memory, which more often than not is in order.
@@ -187,6 +208,14 @@ impl World {
             }
             WrType::STAG_INVALIDATE | WrType::SEND_INV | WrType::SEND_SE_INV => {
                 request.stag.set(dice.pick(&[fast, type_2]));
+            }
+            WrType::FLUSH | WrType::ATOMIC_WRITE => {
+                request = with!(
+                    request,
+                    access = MemFlags::FLUSH_GLOBAL,
+                    operand = u64::from(dice.edge())
+                );
+                list.clear();
             }
             WrType::RDMA_READ_INV => list = vec![Sge::new(fast, VA, target.length.get())],
             WrType::FETCH_ADD | WrType::COMPARE_SWAP => {
@@ -270,6 +299,7 @@ impl World {
                 } else {
                     &mut qp.send
                 }
+                .ledger
                 .complete(entry);
             }
         }
@@ -399,7 +429,7 @@ impl World {
             .any(|&cq| verb!(h, CqQuery, cq_handle = cq).unwrap().failed != 0);
         if self.orderly && !overflowed {
             for qp in h.queues.qps.values() {
-                assert_eq!(qp.receive.outstanding(), 0);
+                assert_eq!(qp.receive.ledger.outstanding(), 0);
             }
         }
         self.assert_margins();

@@ -235,7 +235,7 @@ fn there_is_one_gsi_qp_and_it_is_the_kernels() {
     refused!(h, good;
         INSUFFICIENT_PRIVILEGES: flags = USER;
         INSUFFICIENT_PRIVILEGES: context_handle = context;
-        NOT_IMPLEMENTED: qp_type = QpType::new(4);
+        NOT_IMPLEMENTED: qp_type = QpType::new(6);
     );
     for _ in 0..2 {
         let qp = h.datagram_qp(QpType::GSI, GSI_QKEY);

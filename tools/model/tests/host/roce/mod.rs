@@ -9,6 +9,8 @@ mod frames;
 mod groups;
 mod impairments;
 mod injection;
+mod paging;
+mod placement;
 mod port;
 mod properties;
 mod recovery;
@@ -20,6 +22,7 @@ mod states;
 mod transfers;
 mod unreliable;
 mod verbs;
+mod xrc;
 
 use crate::driver::*;
 use rig::*;

@@ -216,9 +216,17 @@ impl Peer {
         service: QpType,
         change: impl Fn(QpAttributes) -> QpAttributes,
     ) -> Self {
+        Self::of(link, |host| host.qp_of(service), change)
+    }
+
+    pub fn of(
+        link: Link,
+        create: impl FnOnce(&mut Host) -> Qp,
+        change: impl Fn(QpAttributes) -> QpAttributes,
+    ) -> Self {
         let wire = Wire::new();
         let mut host = wire.host();
-        let qp = host.qp_of(service);
+        let qp = create(&mut host);
         host.activate(qp, change(attributes_for(link[1], Self::QP)));
         Self {
             host,

@@ -21,7 +21,10 @@ fn init_must_name_the_personality() {
 
 #[test]
 fn each_personality_refuses_the_others_verbs() {
-    let roce = |verb: Verb| (Verb::PORT_MODIFY..=Verb::MCAST_DETACH).contains(&verb);
+    let roce = |verb: Verb| {
+        (Verb::PORT_MODIFY..=Verb::MCAST_DETACH).contains(&verb)
+            || (Verb::ODP_REGISTER..=Verb::PAGE_FAULT_RESUME).contains(&verb)
+    };
     let iwarp = |verb: Verb, name: &str| {
         use Verb as V;
         name.starts_with("EP_")

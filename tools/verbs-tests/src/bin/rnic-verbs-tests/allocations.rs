@@ -7,12 +7,40 @@
 use crate::prelude::*;
 use std::{
     fs::{self, File},
-    os::unix::fs::FileExt,
+    os::{fd::AsFd, unix::fs::FileExt},
 };
 
 tests! {
     both: [listener],
-    alone: [context_and_pd, queues, regions_and_windows, resizing],
+    alone: [context_and_pd, queues, regions_and_windows, other_memory, resizing],
+}
+
+pub mod roce {
+    use super::fail_each;
+    use crate::{
+        prelude::*,
+        roce::paging::{FOR_WRITING, PAGED},
+    };
+
+    tests! {
+        both: [],
+        alone: [paging, xrc],
+    }
+
+    fn paging() -> Outcome {
+        let (pd, buffer) = (Pd::new()?, Buffer::new(MIB)?);
+        fail_each(|| {
+            let region = Region::new(&pd, &buffer, 0..MIB, PAGED)?;
+            pd.prefetch(FOR_WRITING, true, region.sge(0, MIB))
+        })
+    }
+
+    fn xrc() -> Outcome {
+        fail_each(|| XrcDomain::open(None))?;
+        let (domain, pd, cq) = (XrcDomain::open(None)?, Pd::new()?, Cq::new(1)?);
+        fail_each(|| domain.srq(&pd, &cq, 100))?;
+        fail_each(|| domain.target())
+    }
 }
 
 /// Runs `verb` with its first allocation failing, then its second, until it makes no more.
@@ -72,6 +100,13 @@ fn regions_and_windows() -> Outcome {
     fail_each(register)?;
     fail_each(|| region.reregister(None, Some(1..MIB), None))?;
     fail_each(|| Window::new(&pd, IBV_MW_TYPE_2))
+}
+
+fn other_memory() -> Outcome {
+    let (pd, file) = (Pd::new()?, MemoryFile::new(MIB)?);
+    fail_each(|| DeviceMemory::new(PAGE)?.register(&pd, 0..PAGE, 0))?;
+    let (dmabuf, view) = (file.export()?, Buffer::of(&file, MIB)?);
+    fail_each(|| Region::of_dmabuf(&pd, (dmabuf.as_fd(), &view), 0, 0..MIB, 0))
 }
 
 fn resizing() -> Outcome {

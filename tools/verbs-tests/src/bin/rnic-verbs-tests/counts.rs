@@ -11,11 +11,48 @@ tests! {
 
 pub mod roce {
     use super::exhaust;
-    use crate::prelude::*;
+    use crate::{
+        prelude::*,
+        roce::{
+            paging::{FOR_WRITING, PAGED},
+            Counter,
+        },
+    };
 
     tests! {
         both: [],
-        alone: [address_handles, attachments],
+        alone: [address_handles, attachments, xrc_domains, paged_regions, resident_blocks],
+    }
+
+    /// Each counts as a PD.
+    fn xrc_domains() -> Outcome {
+        exhaust(Device::get().limits()?.max_pd - 1, || XrcDomain::open(None))
+    }
+
+    fn paged_regions() -> Outcome {
+        let (pd, buffer) = (Pd::new()?, Buffer::new(PAGE)?);
+        exhaust(8192, || Region::new(&pd, &buffer, 0..1, PAGED))
+    }
+
+    /// The region that has filled the adapter's page tables is the one that starts anew.
+    fn resident_blocks() -> Outcome {
+        const BLOCKS: usize = 16384;
+        const BLOCK: usize = 64 * PAGE;
+        let (pd, buffer) = (Pd::new()?, Buffer::untouched(BLOCKS * BLOCK)?);
+        let register = || Region::new(&pd, &buffer, 0..buffer.size(), PAGED);
+        let (small, large, invalidated) = (
+            register()?,
+            register()?,
+            Counter::start("pages_invalidated"),
+        );
+        let fetch =
+            |region: &Region, block| pd.prefetch(FOR_WRITING, true, region.sge(block * BLOCK, 1));
+        fetch(&small, 0)?;
+        (1..BLOCKS).try_for_each(|block| fetch(&large, block))?;
+        assert_eq!(invalidated.gain(), 0);
+        fetch(&small, 1)?;
+        assert_eq!(invalidated.gain(), BLOCKS as u64 - 1);
+        Ok(())
     }
 
     fn address_handles() -> Outcome {

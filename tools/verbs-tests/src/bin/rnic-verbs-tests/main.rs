@@ -40,6 +40,9 @@ mod closing;
 mod connecting;
 mod counts;
 mod cq;
+mod device_memory;
+mod dmabuf;
+mod domains;
 mod events;
 mod fatal;
 mod faults;
@@ -65,6 +68,7 @@ mod roce;
 mod srq;
 mod stress;
 mod timeouts;
+mod turmoil;
 mod windows;
 
 /// What every module of tests uses.
@@ -91,7 +95,7 @@ const USAGE: &str = "usage: rnic-verbs-tests [FILTER...]
 
 Runs the tests whose names contain a FILTER, or all. Run it on each node of a lab of one or two.
 Those in roce:: need a RoCE device, and a few others an iWARP one.
-Those in counts::, churn::, allocations::, impatient::, removal::, fatal:: and neighbours::
+Those in counts::, churn::, allocations::, impatient::, removal::, fatal::, turmoil:: and neighbours::
 need a FILTER that they start with. Each neighbour runs for RNIC_NEIGHBOUR_SECONDS, by default 2.";
 
 const MODULES: &[&[Test]] = &[
@@ -103,6 +107,9 @@ const MODULES: &[&[Test]] = &[
     regions::TESTS,
     keys::TESTS,
     windows::TESTS,
+    device_memory::TESTS,
+    dmabuf::TESTS,
+    domains::TESTS,
     flushing::TESTS,
     purging::TESTS,
     notifying::TESTS,
@@ -125,6 +132,9 @@ const MODULES: &[&[Test]] = &[
     roce::multicast::TESTS,
     roce::privilege::TESTS,
     roce::port::TESTS,
+    roce::placement::TESTS,
+    roce::paging::TESTS,
+    roce::xrc::TESTS,
 ];
 
 /// These take minutes, need another kernel or model, or take the device away from its other users.
@@ -137,6 +147,8 @@ const ON_REQUEST: &[&[Test]] = &[
     removal::TESTS,
     fatal::TESTS,
     neighbours::TESTS,
+    allocations::roce::TESTS,
+    turmoil::roce::TESTS,
 ];
 
 struct Test {

@@ -155,7 +155,8 @@ fn bad_registrations_are_refused() -> Outcome {
         refusal(0u64.wrapping_sub(PAGE as u64), ALL_RIGHTS),
         Some(EINVAL)
     );
-    assert_eq!(refusal(0, IBV_ACCESS_ON_DEMAND), Some(EOPNOTSUPP));
+    let paging = (!Device::is_roce()).then_some(EOPNOTSUPP);
+    assert_eq!(refusal(0, IBV_ACCESS_ON_DEMAND), paging);
     assert_eq!(refusal(0, ALL_RIGHTS), None);
     Ok(())
 }

@@ -4,11 +4,14 @@
 
 pub mod datagrams;
 pub mod multicast;
+pub mod paging;
+pub mod placement;
 pub mod port;
 pub mod privilege;
 pub mod reliable;
 pub mod states;
 pub mod unreliable;
+pub mod xrc;
 
 use crate::prelude::*;
 use std::fs;
@@ -21,14 +24,14 @@ fn port_number(file: &str) -> u64 {
 }
 
 /// How far one of the adapter's counters has moved.
-struct Counter {
+pub struct Counter {
     name: &'static str,
     start: u64,
 }
 
 impl Counter {
     #[track_caller]
-    fn start(name: &'static str) -> Self {
+    pub fn start(name: &'static str) -> Self {
         // ib_core would else repeat a reading for 10 ms.
         let lifespan = Device::sysfs().join("ports/1/hw_counters/lifespan");
         fs::write(lifespan, "0").expect("the counters' lifespan");
@@ -37,7 +40,7 @@ impl Counter {
     }
 
     #[track_caller]
-    fn gain(&self) -> u64 {
+    pub fn gain(&self) -> u64 {
         // Even so it repeats one within a jiffy, which is at most 10 ms.
         std::thread::sleep(std::time::Duration::from_millis(11));
         port_number(&format!("hw_counters/{}", self.name)) - self.start
