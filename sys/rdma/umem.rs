@@ -94,9 +94,8 @@ impl Umem {
             _parent: unsafe { parent(user.device) },
         };
         // SAFETY: The umem is valid, and not shared yet.
-        this.page_size =
-            unsafe { c::ib_umem_find_best_pgsz(this.raw.as_ptr(), page_sizes as c_ulong, iova) }
-                as u64;
+        let best = unsafe { c::ib_umem_find_best_pgsz(this.raw.as_ptr(), page_sizes as _, iova) };
+        this.page_size = best as u64;
         if this.page_size == 0 {
             return Err(EINVAL);
         }

@@ -16,10 +16,11 @@ type Xrcd<T> = Object<c::ib_xrcd, <T as Driver>::Pd>;
 ///
 /// `raw` must be null, or a domain of `T` that lasts for `'a`.
 pub(super) unsafe fn get<'a, T: Driver>(raw: *mut c::ib_xrcd) -> Result<&'a T::Pd> {
+    if raw.is_null() {
+        return Err(EINVAL);
+    }
     // SAFETY: The caller promises it.
-    (!raw.is_null())
-        .then(|| unsafe { Xrcd::<T>::get(raw) })
-        .ok_or(EINVAL)
+    Ok(unsafe { Xrcd::<T>::get(raw) })
 }
 
 pub(super) fn install<T: roce::Driver>(ops: &mut c::ib_device_ops) {

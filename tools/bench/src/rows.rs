@@ -139,6 +139,7 @@ pub fn all() -> Vec<Row> {
     rows.extend(one_guest());
     rows.extend(two_guests());
     rows.extend(scaling());
+    rows.extend(paging());
     rows.extend(curves());
     rows
 }
@@ -225,6 +226,20 @@ fn scaling() -> Vec<Row> {
         Row::new(&name, title, Setting::LargeGuest, job, (field, unit))
             .only(&Kind::PERSONALITIES)
             .aim(aim)
+            .roce_aim(aim)
+    })
+    .into()
+}
+
+#[rustfmt::skip]
+fn paging() -> Vec<Row> {
+    [
+        ("register", "Registering 64 GiB on demand", "x 64 MiB", Aim::AtMost(1.1)),
+        ("bandwidth", "WRITE 1 MiB on resident pages", "% of pinned", Aim::AtLeast(80.0)),
+    ]
+    .map(|(field, title, unit, aim)| {
+        Row::new(&format!("paging-{field}"), title, Setting::OneGuest, "scale paging", (field, unit))
+            .only(&[Kind::RnicRoce])
             .roce_aim(aim)
     })
     .into()

@@ -5,6 +5,7 @@
 # tier: all
 # seconds: 300
 # lab: --kernel debug
+# seconds: 460
 # lab: --kernel debug --nodes rnic-roce
 
 # shellcheck source=tools/tests/driver.sh

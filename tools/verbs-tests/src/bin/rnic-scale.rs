@@ -191,6 +191,34 @@ fn memory(bench: &Bench) -> Outcome {
     Ok(())
 }
 
+fn paging(bench: &Bench) -> Outcome {
+    const PAGED: u32 = ALL_RIGHTS | IBV_ACCESS_ON_DEMAND;
+    let buffer = Buffer::untouched(65536 * MIB)?;
+    let mut times = [Vec::new(), Vec::new()];
+    for turn in 0..402 {
+        let bytes = [64 * MIB, buffer.size()][turn % 2];
+        let (region, seconds) = timed(|| Region::new(&bench.pd, &buffer, 0..bytes, PAGED));
+        times[turn % 2].push(region.map(|_| seconds)?);
+    }
+    let [small, large] = times.map(|mut times| {
+        times.sort_by(f64::total_cmp);
+        times[times.len() / 2]
+    });
+    println!("register {}", large / small);
+
+    let paged = Region::new(&bench.pd, &buffer, 0..buffer.size(), PAGED)?;
+    let (pinned, pair) = (Region::allocate(&bench.pd, 2 * MIB)?, [bench.connect()?]);
+    let mut rates = [0.0; 2];
+    for (region, turn) in [&pinned, &paged, &paged, &pinned]
+        .into_iter()
+        .zip([0, 1, 1, 0])
+    {
+        rates[turn] += bench.load(&pair, &writes(region, MIB, 4))?[0];
+    }
+    println!("bandwidth {}", rates[1] / rates[0] * 100.0);
+    Ok(())
+}
+
 /// Destroys QPs whose flushes wait in one CQ.
 fn destroy(_: &Bench) -> Outcome {
     let seconds = |count| flushed_qps(count).map(|qps| timed(|| drop(qps)).1);
@@ -234,10 +262,11 @@ fn main() -> ExitCode {
     let measure = match env::args().skip(1).collect::<Vec<_>>().join(" ").as_str() {
         "qps" => qps,
         "memory" => memory,
+        "paging" => paging,
         "destroy" => destroy,
         "data-path" => data_path,
         _ => {
-            eprintln!("usage: rnic-scale qps|memory|destroy|data-path");
+            eprintln!("usage: rnic-scale qps|memory|paging|destroy|data-path");
             return ExitCode::from(2);
         }
     };

@@ -36,8 +36,8 @@ pub mod roce {
     }
 
     fn xrc() -> Outcome {
-        fail_each(|| XrcDomain::open(None))?;
         let (domain, pd, cq) = (XrcDomain::open(None)?, Pd::new()?, Cq::new(1)?);
+        fail_each(|| XrcDomain::open(None))?;
         fail_each(|| domain.srq(&pd, &cq, 100))?;
         fail_each(|| domain.target())
     }
