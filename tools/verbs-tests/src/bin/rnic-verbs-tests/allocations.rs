@@ -35,11 +35,11 @@ pub mod roce {
         })
     }
 
+    /// Not a target, for which ib_core leaks: see Documentation/other-software.rst.
     fn xrc() -> Outcome {
         let (domain, pd, cq) = (XrcDomain::open(None)?, Pd::new()?, Cq::new(1)?);
         fail_each(|| XrcDomain::open(None))?;
-        fail_each(|| domain.srq(&pd, &cq, 100))?;
-        fail_each(|| domain.target())
+        fail_each(|| domain.srq(&pd, &cq, 100))
     }
 }
 

@@ -142,13 +142,14 @@ const ON_REQUEST: &[&[Test]] = &[
     counts::TESTS,
     counts::roce::TESTS,
     churn::TESTS,
+    // An allocation that fails may turn DMA debugging off.
+    turmoil::roce::TESTS,
     allocations::TESTS,
     impatient::TESTS,
     removal::TESTS,
     fatal::TESTS,
     neighbours::TESTS,
     allocations::roce::TESTS,
-    turmoil::roce::TESTS,
 ];
 
 struct Test {
