@@ -29,6 +29,12 @@ void rnic_init_delayed_work(struct delayed_work *work, work_func_t func)
 	INIT_DELAYED_WORK(work, func);
 }
 
+/* Each use of the macro is one class to lockdep, and work of the other class destroys these queues. */
+void rnic_init_own_queue_work(struct delayed_work *work, work_func_t func)
+{
+	INIT_DELAYED_WORK(work, func);
+}
+
 struct workqueue_struct *rnic_alloc_unbound_workqueue(const char *name)
 {
 	return alloc_workqueue("%s", WQ_UNBOUND, 0, name);

@@ -109,10 +109,14 @@ impl Trigger {
 
     /// With a queue, dropping the last clone may sleep.
     pub(crate) fn on(queue: Option<Arc<Queue>>) -> Result<Self> {
+        let init_work = match queue {
+            Some(_) => c::rnic_init_own_queue_work,
+            None => c::rnic_init_delayed_work,
+        };
         let init = pin_init!(Item {
             work <- Opaque::ffi_init(|slot| {
                 // SAFETY: `slot` is valid for writing.
-                unsafe { c::rnic_init_delayed_work(slot, Some(Item::run)) };
+                unsafe { init_work(slot, Some(Item::run)) };
                 // SAFETY: It has just been initialised.
                 unsafe { c::disable_delayed_work(slot) };
             }),

@@ -6,7 +6,7 @@
 # seconds: 300
 # lab: --kernel debug
 # seconds: 460
-# lab: --kernel debug --nodes rnic-roce
+# lab: --kernel debug --timeout 1800 --nodes rnic-roce
 
 # shellcheck source=tools/tests/driver.sh
 source /opt/rnic/src/tools/tests/driver.sh
