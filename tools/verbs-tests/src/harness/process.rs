@@ -54,17 +54,6 @@ impl Child {
         ExitStatus::from_raw(status)
     }
 
-    /// Kills it, and waits for the processes that it has forked too. There must be no other child.
-    pub fn kill_and_await_orphans(self) {
-        // SAFETY: The call takes no pointer.
-        unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1) };
-        self.kill();
-        assert_eq!(self.wait().code(), None);
-        // SAFETY: The status is optional.
-        let none_is_left = || unsafe { libc::waitpid(-1, std::ptr::null_mut(), libc::WNOHANG) } < 0;
-        until("the orphans to end", || none_is_left().then_some(()));
-    }
-
     pub fn kill(&self) {
         self.signal(libc::SIGKILL);
     }

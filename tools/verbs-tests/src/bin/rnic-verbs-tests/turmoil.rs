@@ -8,6 +8,7 @@ pub mod roce {
         roce::{paging::PAGED, Counter},
     };
     use std::{
+        fs,
         sync::atomic::{AtomicBool, Ordering::Relaxed},
         thread,
     };
@@ -166,11 +167,17 @@ pub mod roce {
     }
 
     fn process_is_killed() -> Outcome {
+        let objects = Device::debugfs()?.join("objects");
         for round in 0..6 {
             let (child, view) = writer(round % 2 == 0)?;
             sleep(7 * round * PAUSE);
-            // A fault in progress keeps its memory, and a forked child its QP.
-            child.kill_and_await_orphans();
+            child.kill();
+            assert_eq!(child.wait().code(), None);
+            // A fault in progress keeps its address space, and that or a forked child its QP.
+            let only_qp1 = |objects: &String| objects.contains("\nqps 1 1\n");
+            until("its QP to go", || {
+                fs::read_to_string(&objects).ok().filter(only_qp1)
+            });
             is_left_alone(&view);
         }
         Ok(())
@@ -182,7 +189,8 @@ pub mod roce {
             Device::rebind()?;
             is_left_alone(&view);
             Device::wait_until_active();
-            child.kill_and_await_orphans();
+            child.kill();
+            assert_eq!(child.wait().code(), None);
         }
         Ok(())
     }
