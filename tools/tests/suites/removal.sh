@@ -72,6 +72,7 @@ rebind() { echo "$ADAPTER" >"$DRIVER/bind"; }
 remove() { echo 1 >"$DRIVER/$ADAPTER/remove" && [[ ! -e $SYSFS ]]; }
 rescan() { echo 1 >/sys/bus/pci/rescan; }
 fatal() { rnic-ctl fatal; }
+reset_function() { echo flr >"$DRIVER/$ADAPTER/reset_method" && echo 1 >"$DRIVER/$ADAPTER/reset"; }
 vanish() { rnic-ctl vanish && is_unregistered; }
 reappear() { rnic-ctl return; }
 kill_model() { rnic-ctl kill && is_unregistered; }
@@ -89,6 +90,7 @@ survives 'unbind' unbind rebind
 survives 'PCI remove' remove rescan
 # The driver restarts the adapter by itself.
 survives 'fatal error' fatal true
+survives 'function-level reset' reset_function true
 survives 'vanished adapter' vanish reappear
 survives 'killed model' kill_model ''
 check 'the driver unloads without its adapter' rmmod rnic

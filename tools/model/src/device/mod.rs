@@ -170,6 +170,7 @@ impl Device {
             .chunks_exact(4)
             .map(|word| u32::from_le_bytes([word[0], word[1], word[2], word[3]]));
         match (space, offset) {
+            (Space::Config, _) if ConfigSpace::starts_reset(offset, data) => self.reset(),
             (Space::Config, _) => {
                 self.pci.write(offset, data);
                 if self.health == Health::RUNNING && !self.pci.bus_master() {

@@ -43,9 +43,9 @@ impl ConfigSpace {
         space.define(MSIX + 4, regs::MSIX_TABLE as u32 | regs::WINDOW_BAR, 0);
         space.define(MSIX + 8, regs::MSIX_PBA as u32 | regs::WINDOW_BAR, 0);
 
-        // Version 2; role-based errors; device control; a link of 8 GT/s and 16 lanes.
+        // Version 2; role-based errors and FLR; device control; a link of 8 GT/s and 16 lanes.
         space.define(EXPRESS, 0x0002_0010, 0);
-        space.define(EXPRESS + 0x04, 0x8000, 0);
+        space.define(EXPRESS + 0x04, 0x1000_8000, 0);
         space.define(EXPRESS + 0x08, 0x2810, 0x78ff);
         space.define(EXPRESS + 0x0c, 0x0103, 0);
         space.define(EXPRESS + 0x10, 0x0103 << 16, 0);
@@ -65,6 +65,14 @@ impl ConfigSpace {
 
     pub fn bus_master(&self) -> bool {
         self.bytes[COMMAND] & BUS_MASTER != 0
+    }
+
+    /// Whether a write asks for a function-level reset, by bit 15 of the device control register.
+    pub fn starts_reset(offset: usize, data: &[u8]) -> bool {
+        let byte = (EXPRESS + 0x09)
+            .checked_sub(offset)
+            .and_then(|at| data.get(at));
+        byte.is_some_and(|byte| byte & 0x80 != 0)
     }
 
     /// `data` must be zeroed.

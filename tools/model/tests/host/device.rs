@@ -322,3 +322,24 @@ fn a_busy_data_path_needs_no_doorbell_and_no_allocation() {
         "setting up allocates, and must be counted"
     );
 }
+
+#[test]
+fn a_function_level_reset_drops_everything() {
+    let mut h = Host::new();
+    let (a, _) = h.connected();
+    assert_eq!(h.read::<u8>(Space::Config, 0x57) & 0x10, 0x10);
+    h.write(Space::Config, 0x58, &[0x90, 0x28]);
+    assert_eq!(h.health(), Health::RUNNING);
+
+    h.post(a, work(WrType::NOP), &[]);
+    let before = h.ram.snapshot();
+    h.write(Space::Config, 0x58, &[0x10, 0xa8]);
+    h.settle();
+    assert_eq!(
+        (h.health(), h.read(Space::Config, 4)),
+        (Health::RESET, 0u16)
+    );
+    assert!(h.ram.snapshot() == before);
+    h.bring_up(MODES);
+    assert_eq!(h.counter(Counter::QPS), 0);
+}
