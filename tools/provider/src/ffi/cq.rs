@@ -46,6 +46,8 @@ pub unsafe fn create(
                 c::ibv_cmd_create_cq_ex(
                     context,
                     attr,
+                    #[cfg(cq_has_buffer)]
+                    std::ptr::null_mut(),
                     outer,
                     request.as_ptr(),
                     request.size(),

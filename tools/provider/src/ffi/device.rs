@@ -16,9 +16,11 @@ use rnic_wr::{
     uabi,
 };
 use std::{
-    ffi::{c_char, c_int, c_void},
-    io::Write as _,
-    mem::offset_of,
+    ffi::{c_char, c_int, c_void, CStr, OsStr},
+    fs,
+    io::{self, Write as _},
+    mem::{offset_of, MaybeUninit},
+    os::unix::ffi::OsStrExt as _,
     ptr,
 };
 
@@ -30,7 +32,28 @@ type ContextObject = Object<c::verbs_context, Context>;
 #[link_section = ".init_array"]
 static ON_LOAD: extern "C" fn() = register;
 
+/// The release of the libibverbs in this process, from a name such as `libibverbs.so.1.14.56.1`.
+fn loaded_release() -> Option<u32> {
+    let mut info = MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: On success it fills `info` in, with a name that lasts as long as the library.
+    let path = unsafe {
+        let found = libc::dladdr(c::verbs_register_driver as _, info.as_mut_ptr()) != 0;
+        found.then(|| CStr::from_ptr(info.assume_init().dli_fname))?
+    };
+    let path = fs::canonicalize(OsStr::from_bytes(path.to_bytes())).ok()?;
+    path.file_name()?.to_str()?.split('.').nth(4)?.parse().ok()
+}
+
 extern "C" fn register() {
+    // Releases that share a private ABI's number still differ in their layouts.
+    if let Some(loaded) = loaded_release().filter(|loaded| *loaded != c::RELEASE) {
+        let built = c::RELEASE;
+        let _ = writeln!(
+            io::stderr(),
+            "rnic: this provider is for rdma-core {built}, not {loaded}; build it again"
+        );
+        return;
+    }
     let adapter = c::verbs_match_ent {
         kind: c::VERBS_MATCH_PCI as u8,
         vendor: regs::VENDOR_ID,
@@ -49,7 +72,7 @@ extern "C" fn register() {
         ..Default::default()
     }));
     // SAFETY: The operations and the table, which ends in a sentinel, are never freed.
-    unsafe { c::verbs_register_driver_34(operations) };
+    unsafe { c::verbs_register_driver(operations) };
 }
 
 /// libibverbs answers EOPNOTSUPP for the rest.
@@ -164,7 +187,17 @@ unsafe extern "C" fn alloc_context(
         let mut request = Message::new(ring);
         let mut response = Message::new(uabi::ContextResponse::default());
         // SAFETY: The context has just been initialised.
-        unsafe { command!(ibv_cmd_get_context(outer; request, response)) }?;
+        check(unsafe {
+            c::ibv_cmd_get_context(
+                outer,
+                request.as_ptr(),
+                request.size(),
+                #[cfg(context_has_fds)]
+                ptr::null_mut(),
+                response.as_ptr(),
+                response.size(),
+            )
+        })?;
         let doorbell = Doorbell::map(fd, response.private.doorbell_offset)?;
         Ok((doorbell, Features::new(response.private.features)))
     });

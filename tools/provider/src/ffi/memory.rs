@@ -2,13 +2,10 @@
 
 //! Regions and windows. The provider keeps nothing about them.
 
-use super::{code, command, device, object::Object, pointer, Message};
+use super::{check, code, command, device, object::Object, pointer, Message};
 use crate::sys::c;
 use rnic_wr::hint::Hint;
-use std::{
-    ffi::{c_int, c_void},
-    ptr,
-};
+use std::ffi::{c_int, c_void};
 
 pub unsafe extern "C" fn reg_mr(
     pd: *mut c::ibv_pd,
@@ -35,7 +32,7 @@ pub unsafe extern "C" fn reg_dmabuf_mr(
 ) -> *mut c::ibv_mr {
     // SAFETY: The verbs contract.
     let mr = Object::create(|mr| unsafe {
-        command!(ibv_cmd_reg_dmabuf_mr(
+        check(c::ibv_cmd_reg_dmabuf_mr(
             pd,
             offset,
             length,
@@ -43,7 +40,8 @@ pub unsafe extern "C" fn reg_dmabuf_mr(
             fd,
             access,
             mr,
-            ptr::null_mut()
+            #[cfg(dmabuf_has_driver)]
+            std::ptr::null_mut(),
         ))
     });
     pointer(mr).cast()

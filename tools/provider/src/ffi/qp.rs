@@ -3,7 +3,7 @@
 //! The verbs that make and change QPs.
 
 use super::{
-    code, command, cq, device, domain,
+    check, code, command, cq, device, domain,
     object::{GuardCell, Object},
     pointer, qp_ex, srq, xrc, Message,
 };
@@ -111,7 +111,17 @@ unsafe fn create(
     let outer = unsafe {
         make(qp_init(context, attr)?, |outer, private| {
             let (mut request, mut response) = (Message::new(private), Message::new(()));
-            command!(ibv_cmd_create_qp_ex2(context, outer, attr; request, response))
+            check(c::ibv_cmd_create_qp_ex2(
+                context,
+                outer,
+                attr,
+                request.as_ptr(),
+                request.size(),
+                response.as_ptr(),
+                response.size(),
+                #[cfg(qp_has_driver)]
+                std::ptr::null_mut(),
+            ))
         })
     }?;
     if attr.comp_mask & c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0 {
