@@ -2,7 +2,9 @@
 #
 # The kernel's build system reads Kbuild, not this file.
 
-# A Linux 7.3 build tree with Rust enabled, and the folder for what is built against it.
+# The series of Linux that the driver supports, the oldest first.
+SERIES := $(strip $(file <tools/kernel-series))
+# A kernel build tree with Rust enabled, and the folder for what is built against it.
 KDIR ?= /lib/modules/$(shell uname -r)/build
 MO ?= $(CURDIR)/tools/target/module
 # Where `make deb` puts the packages.
@@ -21,8 +23,11 @@ check-kernel:
 	@grep -qs '^CONFIG_RUST=y' "$(KDIR)/.config" || { \
 		echo "KDIR=$(KDIR) is no kernel build tree with CONFIG_RUST=y; 'make demo' needs none" >&2; \
 		exit 1; }
-	@release=$$(cat "$(KDIR)/include/config/kernel.release") && case $$release in 7.3.*) ;; *) \
-		echo "KDIR=$(KDIR) is Linux $$release, and rnic needs 7.3.x" >&2; exit 1; esac
+	@release=$$(cat "$(KDIR)/include/config/kernel.release") && \
+		case " $(SERIES) " in *" $$(echo "$$release" | cut -d . -f 1,2) "*) ;; *) \
+		printf 'KDIR=%s is Linux %s, and rnic is made for %s\n' "$(KDIR)" "$$release" '$(SERIES)' >&2; \
+		printf '%s\n' $(SERIES) "$$release" | sort --version-sort --check=quiet && \
+		echo 'trying it all the same' >&2; esac
 
 ifeq ($(origin KDIR),file)
 rustdoc:

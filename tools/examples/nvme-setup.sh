@@ -8,34 +8,42 @@ NVME_SUBSYSTEM=nqn.2014-08.org.example:ram
 NVME_HOST=(--hostnqn "nqn.2014-08.org.example:node$RNIC_NODE"
 	--hostid "00000000-0000-4000-8000-00000000000$((RNIC_NODE + 1))")
 nvmet=/sys/kernel/config/nvmet
+nvme_port=$nvmet/ports/1
 
 # nvme_export ADDRESS [MIB]: serves a RAM disk at this node's ADDRESS.
 nvme_export() {
-	local subsystem=$nvmet/subsystems/$NVME_SUBSYSTEM port=$nvmet/ports/1
+	local subsystem=$nvmet/subsystems/$NVME_SUBSYSTEM
 	modprobe brd rd_nr=1 rd_size=$((${2:-64} * 1024))
 	modprobe nvmet-rdma
-	mkdir "$subsystem" "$subsystem/namespaces/1" "$port"
+	mkdir "$subsystem" "$subsystem/namespaces/1"
 	echo 1 >"$subsystem/attr_allow_any_host"
 	echo /dev/ram0 >"$subsystem/namespaces/1/device_path"
 	echo 1 >"$subsystem/namespaces/1/enable"
-	echo rdma >"$port/addr_trtype"
-	echo 4420 >"$port/addr_trsvcid"
-	nvme_listen "$1"
+	nvme_add_port 1 "$1"
+}
+
+# nvme_add_port NUMBER ADDRESS: serves the disk there too.
+nvme_add_port() {
+	local nvme_port=$nvmet/ports/$1
+	mkdir "$nvme_port"
+	echo rdma >"$nvme_port/addr_trtype"
+	echo 4420 >"$nvme_port/addr_trsvcid"
+	nvme_listen "$2"
 }
 
 # nvme_listen ADDRESS: opens the port, which must be closed, at that IPv4 or IPv6 address.
 nvme_listen() {
 	local family=ipv4
 	[[ $1 != *:* ]] || family=ipv6
-	echo $family >"$nvmet/ports/1/addr_adrfam"
-	echo "$1" >"$nvmet/ports/1/addr_traddr"
+	echo $family >"$nvme_port/addr_adrfam"
+	echo "$1" >"$nvme_port/addr_traddr"
 	nvme_open_port
 }
 
-nvme_open_port() { ln -s "$nvmet/subsystems/$NVME_SUBSYSTEM" "$nvmet/ports/1/subsystems"; }
+nvme_open_port() { ln -s "$nvmet/subsystems/$NVME_SUBSYSTEM" "$nvme_port/subsystems"; }
 
 # Stops listening, and drops every connection.
-nvme_close_port() { rm "$nvmet/ports/1/subsystems/$NVME_SUBSYSTEM"; }
+nvme_close_port() { rm "$nvme_port/subsystems/$NVME_SUBSYSTEM"; }
 
 # nvme_await WHAT COMMAND...: repeats COMMAND until it succeeds, for a minute at most.
 nvme_await() {
@@ -86,7 +94,8 @@ nvme_start_load() {
 	fio --name=load --filename="/dev/$NVME_DISK" --direct=1 --ioengine=psync --thread \
 		--numjobs=8 --size=256k --offset_increment=256k --group_reporting --exitall_on_error \
 		--rw=randwrite --bs=32k --loops=1000000 --verify=crc32c --verify_fatal=1 \
-		--verify_state_save=0 --trigger-file="$nvme_load_folder/stop" &>"$nvme_load_folder/log" &
+		--verify_state_save=0 --aux-path="$nvme_load_folder" \
+		--trigger-file="$nvme_load_folder/stop" &>"$nvme_load_folder/log" &
 	nvme_load=$!
 	nvme_await_passes 1
 }

@@ -8,7 +8,7 @@ kernel=/opt/rnic/kernel
 
 mkfs.erofs --quiet modules.erofs $kernel/usr/lib/modules
 
-mkdir -p files/{bin,dev,disk,changes,new,modules}
+mkdir -p files/{bin,dev,disk,layer,sys,changes,new,modules}
 cp /usr/bin/busybox files/bin
 for program in sh insmod ln mkdir mount switch_root; do ln -s busybox files/bin/$program; done
 modprobe --dirname $kernel/usr --set-version "$(<$kernel/release)" --show-depends --all \
@@ -25,16 +25,24 @@ set -e
 while read -r module; do insmod "$module"; done </modules/order
 mount -t devtmpfs dev /dev
 mount -t erofs -o ro /dev/vda /disk
+mount -t sysfs sys /sys
+lower=/disk
+for drive in /sys/block/vd*; do
+	read -r serial <"$drive/serial" || true
+	[ "$serial" = rnic-layer ] || continue
+	mount -t erofs -o ro "/dev/${drive##*/}" /layer
+	lower=/layer:/disk
+done
 mount -t tmpfs -o mode=755,size=90% changes /changes
 mkdir /changes/upper /changes/work
-mount -t overlay -o lowerdir=/disk,upperdir=/changes/upper,workdir=/changes/work root /new
+mount -t overlay -o lowerdir=$lower,upperdir=/changes/upper,workdir=/changes/work root /new
 mkdir -p /new/usr/lib/modules /new/run/lab
 mount -t erofs -o ro /dev/vdb /new/usr/lib/modules
 mount -t 9p -o msize=512000,ro,cache=loose stage /new/opt/rnic
 mount -t 9p -o msize=512000,ro,cache=loose source /new/opt/rnic/src
 mount -t 9p -o msize=512000 lab /new/run/lab
 mount -t proc proc /new/proc
-mount -t sysfs sys /new/sys
+mount --move /sys /new/sys
 mount -t debugfs debug /new/sys/kernel/debug
 mkdir /dev/pts /dev/shm /dev/hugepages
 mount -t devpts pts /dev/pts

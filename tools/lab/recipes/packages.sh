@@ -5,5 +5,7 @@
 set -euo pipefail
 
 apt-get --quiet update
-DEBIAN_FRONTEND=noninteractive apt-get --yes --quiet --no-install-recommends install "$@"
-apt-get clean
+# Some libraries are from backports. What must match them, such as gdb's, has to come from there too.
+DEBIAN_FRONTEND=noninteractive apt-get --yes --quiet --no-install-recommends \
+	--solver 3.0 --no-strict-pinning install "$@"
+apt-get distclean

@@ -2,9 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
 # Makes the Debian root that builds the modules, runs QEMU and becomes the guests' disk.
-# Runs on the host, in the new cache entry. $1 is the Debian mirror.
+# Runs on the host, in the new cache entry. $1 is the Debian mirror; mmdebstrap has a default.
 set -euo pipefail
-mirror=$1
 
 export BACKPORTS='qemu-system-x86 libelf-dev libdw-dev'
 export PACKAGES='
@@ -19,7 +18,12 @@ export PACKAGES='
 # shellcheck disable=SC2086 # The package lists are split into words.
 install() {
 	export DEBIAN_FRONTEND=noninteractive
-	local apt=(apt-get --yes --quiet --no-install-recommends)
+	local apt=(apt-get --yes --quiet --no-install-recommends) mirror
+	# shellcheck disable=SC2016 # This is apt's syntax.
+	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Release: trixie' | head -n 1)
+	printf '%s main\n' "deb $mirror trixie" "deb-src $mirror trixie" "deb $mirror trixie-backports" \
+		>/etc/apt/sources.list
+	"${apt[@]}" update
 	"${apt[@]}" --target-release trixie-backports install $BACKPORTS
 	"${apt[@]}" install $PACKAGES
 
@@ -46,6 +50,11 @@ if ! command -v mmdebstrap >/dev/null || [[ ! -e $keyring ]]; then
 	keyring=$PWD/fetched$keyring
 fi
 
+if ! grep -aqE '\((12/bookworm|13/trixie)\)' "$keyring"; then
+	echo "this host's debian-archive-keyring is too old for trixie; install Debian 13's package" >&2
+	exit 1
+fi
+
 INSTALL="$(declare -f install); install"
 export INSTALL
 # shellcheck disable=SC2016 # mmdebstrap's shell expands the hook.
@@ -54,8 +63,7 @@ mmdebstrap --verbose --mode=unshare --variant=apt --architectures=amd64 --keyrin
 	--aptopt='Acquire::Retries "3"' --dpkgopt=force-unsafe-io \
 	--dpkgopt='path-exclude=/usr/share/locale/*' \
 	--customize-hook='chroot "$1" bash -ec "$INSTALL"' \
-	trixie root \
-	"deb $mirror trixie main" "deb-src $mirror trixie main" "deb $mirror trixie-backports main"
+	trixie root "$@"
 
 mkdir -p root/opt/rnic root/share
 # With one owner, an ordinary user can delete the cache.

@@ -6,7 +6,7 @@
 # Runs in the build root, in the new cache entry, and leaves there what every kernel's recipe
 # leaves: release, vmlinux, build/ and usr/lib/modules/.
 set -euo pipefail
-series=7.3
+series=$1
 
 mkdir -p apt/lists/partial
 options=(--quiet -o "Dir::State::Lists=$PWD/apt/lists" -o "Dir::Cache=$PWD/apt")

@@ -8,6 +8,7 @@ use std::{
     hash::Hasher,
     path::{self, Path, PathBuf},
     process::Command,
+    time::Duration,
 };
 
 use anyhow::{ensure, Context, Result};
@@ -16,12 +17,16 @@ use nix::fcntl::{Flock, FlockArg};
 use crate::{output::Stream, say};
 
 pub struct Cache {
-    path: PathBuf,
+    pub path: PathBuf,
     /// Every lab holds this shared, so that `clear` can tell whether it is alone.
     in_use: Flock<File>,
 }
 
+/// An entry that no lab has used for so long is deleted.
+const MAX_IDLE: Duration = Duration::from_secs(30 * 24 * 3600);
+
 /// A finished folder of the cache. It never changes.
+#[derive(Clone)]
 pub struct Entry {
     pub path: PathBuf,
     /// The name with the key, for the keys of what is made from this entry.
@@ -42,7 +47,7 @@ impl Cache {
         Self::at(&path)
     }
 
-    fn at(path: &Path) -> Result<Self> {
+    pub fn at(path: &Path) -> Result<Self> {
         fs::create_dir_all(path).with_context(|| format!("making {}", path.display()))?;
         let in_use = Flock::lock(File::create(path.join("in-use"))?, FlockArg::LockShared);
         Ok(Self {
@@ -66,9 +71,18 @@ impl Cache {
         Ok(paths)
     }
 
+    /// The entries that are complete.
+    pub fn entries(&self) -> Result<Vec<PathBuf>> {
+        let mut entries = self.contents()?;
+        entries.retain(|path| path.is_dir() && path.extension().is_none());
+        Ok(entries)
+    }
+
     pub fn show(&self) -> Result<()> {
         let mut entries = self.contents()?;
         entries.retain(|path| path.is_dir());
+        // A file that packages share with the root counts for whichever comes first.
+        entries.reverse();
         if entries.is_empty() {
             Stream::Stdout.send(format!("{} is empty\n", self.path.display()));
         } else {
@@ -85,15 +99,37 @@ impl Cache {
         ensure!(alone.is_ok(), "another lab is using the cache");
         for path in self.contents()? {
             if path.is_dir() {
-                // If this is interrupted, what is left must not pass for a whole entry.
-                let deleting = path.with_extension("deleting");
-                fs::rename(path, &deleting)?;
-                fs::remove_dir_all(deleting)?;
+                delete(&path)?;
             } else if path.exists() {
                 fs::remove_file(path)?;
             }
         }
         Ok(())
+    }
+
+    /// Deletes the folders that have long been idle. Call it once this lab has its own entries.
+    pub fn prune(&self) -> Result<()> {
+        for path in self.contents()?.into_iter().filter(|path| path.is_dir()) {
+            let stamp = File::options()
+                .create(true)
+                .append(true)
+                .open(path.with_extension("lock"))?;
+            let idle = stamp.metadata()?.modified()?.elapsed().unwrap_or_default();
+            let unused =
+                (idle > MAX_IDLE).then(|| Flock::lock(stamp, FlockArg::LockExclusiveNonblock));
+            if matches!(unused, Some(Ok(_))) && path.exists() {
+                say!(
+                    "deleting {}, which no lab has used for 30 days",
+                    path.display()
+                );
+                delete(&path)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn id(name: &str, inputs: &[&str]) -> String {
+        format!("{name}-{}", key(inputs))
     }
 
     /// Returns the entry made from `inputs`. If there is none, `make` fills an empty folder,
@@ -104,8 +140,13 @@ impl Cache {
         inputs: &[&str],
         make: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<Entry> {
-        let id = format!("{name}-{}", key(inputs));
+        self.entry_named(Self::id(name, inputs), make)
+    }
+
+    pub fn entry_named(&self, id: String, make: impl FnOnce(&Path) -> Result<()>) -> Result<Entry> {
         let path = self.path.join(&id);
+        // The lock's time is that of the last use.
+        fs::write(path.with_extension("lock"), "")?;
         if !path.exists() {
             let _lock = lock(&path.with_extension("lock"))?;
             if !path.exists() {
@@ -121,6 +162,16 @@ impl Cache {
         }
         Ok(Entry { path, id })
     }
+}
+
+/// If this is interrupted, what is left does not pass for a whole entry.
+fn delete(folder: &Path) -> Result<()> {
+    let deleting = folder.with_extension("deleting");
+    if deleting != folder && deleting.exists() {
+        fs::remove_dir_all(&deleting)?;
+    }
+    fs::rename(folder, &deleting)?;
+    Ok(fs::remove_dir_all(deleting)?)
 }
 
 /// A digest that is the same with every compiler.
@@ -149,7 +200,7 @@ mod tests {
     use std::{
         sync::atomic::{AtomicUsize, Ordering::Relaxed},
         thread,
-        time::Duration,
+        time::SystemTime,
     };
 
     use anyhow::bail;
@@ -181,6 +232,23 @@ mod tests {
         drop(other);
         cache.clear()?;
         assert!(cache.contents()?.is_empty() && !entry.path.exists() && foreign.exists());
+        Ok(())
+    }
+
+    #[test]
+    fn only_what_has_long_been_idle_is_pruned() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let cache = Cache::at(folder.path())?;
+        let aged = |name, days: u64| {
+            let path = cache.entry(name, &[], |_| Ok(()))?.path;
+            let then = SystemTime::now() - Duration::from_secs(days * 24 * 3600);
+            File::create(path.with_extension("lock"))?.set_modified(then)?;
+            anyhow::Ok(path)
+        };
+        let (_old, young, used) = (aged("a", 31)?, aged("b", 29)?, aged("c", 31)?);
+        cache.entry("c", &[], |_| bail!("it is there"))?;
+        cache.prune()?;
+        assert_eq!(cache.entries()?, [young, used]);
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use std::{
     ffi::OsString,
     fs::{self, File},
     io::{self, IsTerminal},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{ensure, Context, Result};
@@ -17,6 +17,9 @@ use crate::{
     kernel::Flavour,
     options::{CommonOptions, RunOptions},
 };
+
+/// Of the 2048 bytes of a kernel's command line, the lab takes the rest.
+const MAX_APPEND: usize = 1700;
 
 /// Boots QEMU guests that have an RDMA device each, and runs a command in them.
 #[derive(Parser)]
@@ -54,6 +57,12 @@ pub enum Action {
         /// Delete it all
         #[arg(long)]
         clear: bool,
+        /// Save it in a file
+        #[arg(long, value_name = "FILE", conflicts_with = "clear")]
+        export: Option<PathBuf>,
+        /// Add what --export has saved
+        #[arg(long, value_name = "FILE", conflicts_with_all = ["clear", "export"])]
+        import: Option<PathBuf>,
     },
 }
 
@@ -77,6 +86,21 @@ impl Action {
                 );
                 check_common(options)
             }
+            Self::Cache {
+                export: Some(path), ..
+            } => {
+                ensure!(
+                    path.is_file() || !path.exists(),
+                    "--export: {} is no file",
+                    path.display()
+                );
+                check_writable_file(path).with_context(|| format!("--export: {}", path.display()))
+            }
+            Self::Cache {
+                import: Some(path), ..
+            } => access(path, AccessFlags::R_OK)
+                .map_err(io::Error::from)
+                .with_context(|| format!("--import: {}", path.display())),
             Self::Cache { .. } => Ok(()),
         }
     }
@@ -93,8 +117,16 @@ fn check_run(options: &RunOptions) -> Result<()> {
     check_common(&options.common)?;
     ensure!(
         options.nodes.0.iter().any(|node| node.kind.has_model())
-            || !(options.check || options.chaos.is_some() || !options.fault.is_empty()),
-        "--check, --chaos and --fault need a node of the kind rnic or rnic-roce"
+            || !(options.check
+                || options.chaos.is_some()
+                || !options.fault.is_empty()
+                || options.adapters > 1),
+        "--adapters, --check, --chaos and --fault need a node of the kind rnic or rnic-roce"
+    );
+    let appended = options.append.iter().map(|text| text.len() + 1);
+    ensure!(
+        appended.sum::<usize>() <= MAX_APPEND,
+        "--append: the kernel has room for {MAX_APPEND} bytes"
     );
     if let Some(path) = &options.control {
         check_folder(path, AccessFlags::X_OK | AccessFlags::W_OK).context("--control")?;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! One running guest with its model.
+//! One running guest with its models.
 //!
 //! The lab and `guest/init` talk through files in the node's folder. The lab writes
 //! `environment`, `command`, `network` and `hosts` before the boot. The guest writes `ready` when
@@ -11,9 +11,9 @@ use std::{
     ffi::{OsStr, OsString},
     fs::{self, File},
     io,
-    os::{fd::AsRawFd, unix::ffi::OsStrExt},
-    path::{Path, PathBuf},
-    process::{Command, Stdio},
+    os::unix::ffi::OsStrExt,
+    path::PathBuf,
+    process::{Command, ExitStatus, Stdio},
     time::{Duration, Instant},
 };
 
@@ -21,14 +21,15 @@ use anyhow::{bail, ensure, Context, Result};
 
 use crate::{
     log::{Recent, Report, Tail},
+    model::Model,
     net,
-    node::{Kind, Node, RANGES},
+    node::Node,
     options::{Accel, RunOptions},
     output::Stream,
     process::{wait_until, Daemon},
     qemu::{self, REPLY_TIMEOUT},
     relay::Relay,
-    root::{Root, CONTROL, SHARE},
+    root::{Root, SHARE},
     say,
     stops::{Change, Stops},
     why,
@@ -52,30 +53,29 @@ pub struct Guest {
     pub node: Node,
     folder: PathBuf,
     qemu: Option<Daemon>,
-    model: Option<Daemon>,
+    /// One for each adapter, in their order.
+    models: Vec<Model>,
     qemu_stops: Stops,
     model_stops: Stops,
     /// Whether the user has been told of a stall that the latest stop has caused.
     stall_reported: bool,
-    /// The model's paths for its sockets lead through these descriptors.
-    socket_folders: Vec<File>,
-    control: Option<PathBuf>,
     /// One for each [`Stream`].
     pub relays: [Relay; 2],
-    logs: [Log; 3],
+    /// The models' logs, in their order, and then QEMU's and the kernel's.
+    logs: Vec<Log>,
     /// The first line in which the kernel reported a fault.
     report: Option<String>,
-    /// Whether `rnic-ctl kill` has ended the model, which is no failure.
-    killed: bool,
     verbose: bool,
     /// Whether `--verbose` is leaving lines out.
     skipping: bool,
 }
 
 struct Log {
-    name: &'static str,
+    name: String,
     tail: Tail,
     recent: Recent,
+    /// Whether it tells that `rnic-ctl kill` has ended its model, which is no failure.
+    killed: bool,
 }
 
 impl Guest {
@@ -91,6 +91,15 @@ impl Guest {
             "LAB_NO_DRIVER",
             if config.options.no_driver { "1" } else { "" }.into(),
         ));
+        environment.push((
+            "LAB_IOMMU",
+            if config.options.iommu { "1" } else { "" }.into(),
+        ));
+        let addresses = config
+            .options
+            .adapters_of(node)
+            .map(|own| own.addresses()[0].clone());
+        environment.push(("RNIC_ADDRS", Vec::from_iter(addresses).join(" ")));
         if config.command.is_none() {
             environment.extend(terminal_environment());
         }
@@ -104,30 +113,34 @@ impl Guest {
         )?;
         fs::write(
             folder.join("network"),
-            net::guest_setup(&config.options.nodes, node),
+            net::guest_setup(config.options, node),
         )?;
         fs::write(folder.join("hosts"), net::hosts(&config.options.nodes))?;
 
-        let log = |name| {
-            let (tail, recent) = (Tail::create(&folder.join(name))?, Recent::default());
-            anyhow::Ok(Log { name, tail, recent })
+        let log = |name: String| {
+            let (tail, recent) = (Tail::create(&folder.join(&name))?, Recent::default());
+            anyhow::Ok(Log {
+                name,
+                tail,
+                recent,
+                killed: false,
+            })
         };
+        let logs = config.options.adapters_of(node).map(Model::log_name);
+        let logs = logs.chain(["qemu", "kernel"].map(String::from)).map(log);
         Ok(Self {
             node,
             qemu: None,
-            model: None,
+            models: Vec::new(),
             qemu_stops: Stops::default(),
             model_stops: Stops::default(),
             stall_reported: false,
-            socket_folders: Vec::new(),
-            control: None,
             relays: [
                 Relay::create(&folder, Stream::Stdout)?,
                 Relay::create(&folder, Stream::Stderr)?,
             ],
-            logs: [log("qemu")?, log("model")?, log("kernel")?],
+            logs: logs.collect::<Result<_>>()?,
             report: None,
-            killed: false,
             skipping: false,
             verbose: config.options.verbose,
             folder,
@@ -136,15 +149,22 @@ impl Guest {
 
     pub fn start(&mut self, config: &Config) -> Result<()> {
         if let (true, Some(program)) = (self.node.kind.has_model(), &config.model) {
-            self.start_model(program, config)?;
+            for adapter in config.options.adapters_of(self.node) {
+                (self.models).push(Model::start(program, config.root, config.options, adapter)?);
+            }
         }
+        let listen = wait_until(Duration::from_secs(60), || {
+            self.check()?;
+            Ok(self.models.iter().all(Model::listens))
+        })?;
+        ensure!(listen, "{}: the model made no socket", self.node);
         self.start_qemu(config)
     }
 
     /// Ends QEMU first, so that the guest never sees its device vanish.
     pub fn shut_down(&mut self) {
         self.qemu = None;
-        self.model = None;
+        self.models.clear();
     }
 
     pub fn replace_qemu_if_asked(&mut self, config: &Config) -> Result<()> {
@@ -168,44 +188,6 @@ impl Guest {
         Ok(())
     }
 
-    fn start_model(&mut self, program: &Path, config: &Config) -> Result<()> {
-        // A socket's path must be short, and the cache's may be long.
-        let folders = [
-            File::open(&self.folder)?,
-            File::open(config.root.path(CONTROL))?,
-        ];
-        let [own, shared] = folders
-            .each_ref()
-            .map(|f| format!("/proc/1/fd/{}", f.as_raw_fd()));
-        let socket = format!("{own}/socket");
-        let control = format!("{shared}/{}", self.node.name());
-        let mut model = Command::new(program);
-        model.args(["--control", &control]);
-        model.args(["--socket", &socket, "--mac", &self.node.mac()]);
-        if self.node.kind == Kind::RnicRoce {
-            model.args(["--protocol", "roce", "--netdev", &format!("{own}/netdev")]);
-            model.args(["--link", &format!("tap:{}", self.node.tap())]);
-            // The bridge would else carry, and the capture show, batches of packets as one.
-            model.args(config.options.pcap.is_some().then_some("--no-offload"));
-        } else {
-            model.args(RANGES.iter().flat_map(|range| ["--net", range]));
-        }
-        model.args(config.options.model_args());
-        model
-            .stdin(Stdio::null())
-            .stdout(self.log_file("model")?)
-            .stderr(self.log_file("model")?);
-        self.model = Some(Daemon::start(&mut model)?);
-
-        let listens = wait_until(Duration::from_secs(60), || {
-            self.check()?;
-            Ok(self.has("socket") && Path::new(&control).exists())
-        })?;
-        (self.socket_folders, self.control) = (folders.into(), Some(control.into()));
-        ensure!(listens, "{}: the model made no socket", self.node);
-        Ok(())
-    }
-
     fn log_file(&self, name: &str) -> io::Result<File> {
         File::options().append(true).open(self.folder.join(name))
     }
@@ -225,11 +207,12 @@ impl Guest {
     pub fn report_stops(&mut self) {
         let node = self.node;
         let limit = format!("; QEMU waits up to {} s for it", REPLY_TIMEOUT.as_secs());
-        for (name, daemon, stops, note) in [
-            ("the model", &self.model, &mut self.model_stops, &*limit),
-            ("QEMU", &self.qemu, &mut self.qemu_stops, ""),
+        let model = self.models.iter().any(|model| model.daemon.is_stopped());
+        let qemu = self.qemu.as_ref().is_some_and(Daemon::is_stopped);
+        for (name, stopped, stops, note) in [
+            ("the model", model, &mut self.model_stops, &*limit),
+            ("QEMU", qemu, &mut self.qemu_stops, ""),
         ] {
-            let stopped = daemon.as_ref().is_some_and(Daemon::is_stopped);
             match stops.update(stopped, Instant::now()) {
                 Some(Change::Stopped) => {
                     say!("{node}: {name} is stopped{note}");
@@ -264,7 +247,7 @@ impl Guest {
                     Some(_) if self.report.is_none() => self.report = Some(line.to_owned()),
                     _ => {}
                 }
-                self.killed |= log.name == "model" && line.ends_with("killed on request");
+                log.killed |= line.ends_with("killed on request");
 
                 let backlog = Stream::Stderr.backlog();
                 self.skipping &= backlog > 0;
@@ -291,13 +274,16 @@ impl Guest {
         if let Ok(cause) = fs::read_to_string(self.folder.join("failed")) {
             bail!("{node} did not come up: {}", cause.trim());
         }
-        let ended = |daemon: &mut Option<Daemon>| daemon.as_mut().map_or(Ok(None), Daemon::ended);
-        let (model, qemu) = (ended(&mut self.model)?, ended(&mut self.qemu)?);
-        if model.is_some() {
+        let models = self.models.iter_mut().map(|model| model.daemon.ended());
+        let models = models.collect::<Result<Vec<_>>>()?;
+        let qemu = self.qemu.as_mut().map_or(Ok(None), Daemon::ended)?;
+        if models.iter().any(Option::is_some) {
             self.read_logs(false)?;
         }
+        let ended = (models.iter().zip(&self.logs))
+            .filter_map(|(status, log)| status.filter(|_| !log.killed));
         // Either may end because the other has. If both have, a model that failed is the cause.
-        match (model.filter(|_| !self.killed), qemu) {
+        match (ended.min_by_key(ExitStatus::success), qemu) {
             (None, None) => Ok(()),
             (Some(model), qemu) if qemu.is_none() || !model.success() => {
                 bail!("{node}: the model ended ({model})")
@@ -308,10 +294,20 @@ impl Guest {
 
     /// What the model has to say about failures, or only about misuse.
     pub fn why(&self, only_findings: bool) -> Result<Vec<String>> {
-        let Some(control) = self.control.as_ref().filter(|_| !self.killed) else {
-            return Ok(Vec::new());
-        };
-        why::ask(control, only_findings).with_context(|| format!("{}: asking the model", self.node))
+        let mut lines = Vec::new();
+        for (index, (model, log)) in self.models.iter().zip(&self.logs).enumerate() {
+            let own = if log.killed {
+                Ok(Vec::new())
+            } else {
+                why::ask(&model.control, only_findings)
+            };
+            let own = own.with_context(|| format!("{}: asking the model", self.node))?;
+            lines.extend(own.into_iter().map(|line| match self.models.len() {
+                1 => line,
+                _ => format!("rnic{index}: {line}"),
+            }));
+        }
+        Ok(lines)
     }
 
     pub fn show_logs(&self) {

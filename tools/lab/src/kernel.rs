@@ -9,17 +9,19 @@ use anyhow::Result;
 use crate::{
     cache::{key, Cache},
     root::{self, Root},
-    tree::Tree,
+    tree::{Tree, SERIES},
 };
 
 /// Holds `root.erofs`.
 pub const DISK: &str = "/opt/rnic/disk";
+/// The same for the packages that the user has added.
+pub const LAYER: &str = "/opt/rnic/layer";
 /// Holds `modules.erofs` and `initramfs`.
 pub const BOOT: &str = "/opt/rnic/boot";
 
 #[derive(Clone)]
 pub enum Flavour {
-    /// Debian's own Linux 7.3.
+    /// Debian's own kernel, of the latest series that is supported.
     Stock,
     /// The same source with KASAN, lockdep, kmemleak, DMA debugging and fault injection.
     Debug,
@@ -54,7 +56,8 @@ impl Kernel {
         let stock = || {
             // Of the root's packages only the compilers matter to the kernel.
             let toolchain = fs::read_to_string(root.path("/etc/toolchain"))?;
-            let recipe = [include_str!("../recipes/stock-kernel.sh")];
+            let series = SERIES.rsplit(' ').next().unwrap_or_default();
+            let recipe = [include_str!("../recipes/stock-kernel.sh"), series];
             make("preparing the kernel", &recipe, &toolchain)
         };
         let entry = match flavour {
@@ -93,9 +96,13 @@ impl Kernel {
             })?;
             root.bind(&entry.path, inner)
         };
-        root.bind(&root.entry.path.join("root"), "/opt/rnic/root")?;
         let disk = include_str!("../recipes/disk.sh");
-        cached("disk", DISK, &root.entry.id, disk)?;
+        root.bind(&root.base.path.join("root"), "/opt/rnic/root")?;
+        cached("disk", DISK, &root.base.id, disk)?;
+        if let Some(extended) = &root.extended {
+            root.bind(&extended.path.join("layer"), "/opt/rnic/root")?;
+            cached("disk", LAYER, &extended.id, disk)?;
+        }
         let boot = include_str!("../recipes/boot.sh");
         match self.tree {
             Some(_) => root.run_recipe("making the boot image", &root.path(BOOT), BOOT, &[boot]),

@@ -8,16 +8,19 @@
 //! Imports point one way. Each line uses only itself and the lines below it:
 //!
 //! - `cli`, `run`: the command line, and one run from the boot to the exit status
-//! - `guest`, then `qemu`, `relay`, `stops`, `why`: one running guest
+//! - `guest`, then `model`, then `qemu`, `relay`, `stops`, `why`: one running guest
 //! - `options`, `net`, `ssh`, `stage`: what to boot, its network, and what is built from the checkout
 //! - `node`, `kernel`, `tree`, then `root`: the guests' addresses, kernel and file system
-//! - `cache`, `sandbox`, then `process`, `log`, `output`, `status`: the host
+//! - `archive`, `cache`, `sandbox`, `host`, then `process`, `log`, `output`, `status`: the host
 
+mod archive;
 mod cache;
 mod cli;
 mod guest;
+mod host;
 mod kernel;
 mod log;
+mod model;
 mod net;
 mod node;
 mod options;
@@ -79,9 +82,6 @@ fn enter_sandbox(action: &Action) -> Result<u8> {
         say!("{error:#}");
         return Ok(status::USAGE);
     }
-    if matches!(action, Action::Run { .. } | Action::Shell { .. }) {
-        net::check_host()?;
-    }
     sandbox::restart()
 }
 
@@ -90,9 +90,24 @@ fn act(action: &Action) -> Result<u8> {
         Action::Run { options, command } => (&options.common, Some(options), Some(&command[..])),
         Action::Shell { options } => (&options.common, Some(options), None),
         Action::Exec { options, command } => (options, None, Some(&command[..])),
-        Action::Cache { clear: false } => return Cache::open()?.show().map(|()| 0),
-        Action::Cache { clear: true } => return Cache::open()?.clear().map(|()| 0),
+        Action::Cache {
+            clear,
+            export,
+            import,
+        } => {
+            let cache = Cache::open()?;
+            match (export, import) {
+                (Some(file), _) => archive::export(&cache, &Root::id(), file)?,
+                (_, Some(file)) => archive::import(&cache, &Root::id(), file)?,
+                _ if *clear => cache.clear()?,
+                _ => cache.show()?,
+            }
+            return Ok(0);
+        }
     };
+    if options.is_some() {
+        host::check_network()?;
+    }
     let cache = Cache::open()?;
     let mut packages = common.package.clone();
     if options.is_some_and(|options| options.ssh) {

@@ -19,7 +19,8 @@ use std::{
 use anyhow::{ensure, Context, Result};
 
 use crate::{
-    node::{Kind, Node, Nodes, RANGES},
+    node::{Adapter, Kind, Node, Nodes},
+    options::RunOptions,
     process::{step, wait_until, Daemon},
     root::Root,
     sandbox, say,
@@ -28,18 +29,11 @@ use crate::{
 const BRIDGE_MAC: &str = "02:00:00:00:01:00";
 const MTU: u32 = 9000;
 
-/// Fails unless the host lets this user make taps.
-pub fn check_host() -> Result<()> {
-    let tun = File::options().read(true).write(true).open("/dev/net/tun");
-    tun.map(drop)
-        .context("the guests' network needs /dev/net/tun")
-}
-
 /// Leaves the host's network for a new one.
-pub fn create(root: &Root, nodes: &Nodes) -> Result<()> {
+pub fn create(root: &Root, options: &RunOptions) -> Result<()> {
     sandbox::leave_network()?;
     fs::write("/proc/sys/net/ipv4/conf/all/arp_ignore", "8")?;
-    fs::write(root.path("/run/network"), namespace_setup(nodes))?;
+    fs::write(root.path("/run/network"), namespace_setup(options))?;
     step(
         "making the network",
         root.command("ip").args(["-batch", "/run/network"]),
@@ -47,38 +41,48 @@ pub fn create(root: &Root, nodes: &Nodes) -> Result<()> {
 }
 
 /// Commands for `ip` in the namespace.
-fn namespace_setup(nodes: &Nodes) -> String {
+fn namespace_setup(options: &RunOptions) -> String {
     let mut lines = vec![
         "link set lo up".to_owned(),
         format!("link add br0 address {BRIDGE_MAC} mtu {MTU} type bridge mcast_snooping 0"),
         "link set br0 up".to_owned(),
     ];
-    lines.extend(RANGES.map(|range| format!("route add {range} dev br0")));
-    for node in &nodes.0 {
-        let tap = node.tap();
+    for adapter in options.all_adapters() {
+        let tap = adapter.tap();
+        lines.extend(
+            adapter
+                .subnets()
+                .map(|range| format!("route replace {range} dev br0")),
+        );
         lines.push(format!("tuntap add {tap} mode tap vnet_hdr"));
         lines.push(format!("link set {tap} mtu {MTU} master br0 up"));
-        lines.extend(match node.kind {
-            Kind::Rnic => node.ranges().map(|r| format!("route add local {r} dev lo")),
-            Kind::RnicRoce | Kind::Siw | Kind::Rxe => neighbours(*node, &node.mac(), "br0"),
+        lines.extend(match adapter.node.kind {
+            Kind::Rnic => adapter
+                .ranges()
+                .map(|r| format!("route add local {r} dev lo")),
+            Kind::RnicRoce | Kind::Siw | Kind::Rxe => neighbours(adapter, &adapter.mac(), "br0"),
         });
     }
     lines.join("\n") + "\n"
 }
 
 /// Commands for `ip` in a guest.
-pub fn guest_setup(nodes: &Nodes, node: Node) -> String {
-    let [address, address6] = node.addresses();
-    let mut lines = vec![
-        "link set lo up".to_owned(),
-        format!("link set eth0 mtu {MTU} up"),
-        format!("address add {address}/16 dev eth0"),
-        format!("address add {address6}/64 dev eth0 nodad"),
-    ];
-    for &peer in nodes.0.iter().filter(|&&peer| peer != node) {
-        let to_model = node.kind == Kind::Siw && peer.kind == Kind::Rnic;
-        let mac = if to_model { BRIDGE_MAC } else { &peer.mac() };
-        lines.extend(neighbours(peer, mac, "eth0"));
+pub fn guest_setup(options: &RunOptions, node: Node) -> String {
+    let mut lines = vec!["link set lo up".to_owned()];
+    for own in options.adapters_of(node) {
+        let ([address, address6], netdev) = (own.addresses(), own.netdev());
+        let length = if own.index == 0 { 16 } else { 24 };
+        lines.push(format!("link set {netdev} mtu {MTU} up"));
+        lines.push(format!("address add {address}/{length} dev {netdev}"));
+        lines.push(format!("address add {address6}/64 dev {netdev} nodad"));
+        for peer in options
+            .all_adapters()
+            .filter(|&peer| peer.index == own.index && peer != own)
+        {
+            let to_model = node.kind == Kind::Siw && peer.node.kind == Kind::Rnic;
+            let mac = if to_model { BRIDGE_MAC } else { &peer.mac() };
+            lines.extend(neighbours(peer, mac, &netdev));
+        }
     }
     lines.join("\n") + "\n"
 }
@@ -90,8 +94,9 @@ pub fn hosts(nodes: &Nodes) -> String {
     "127.0.0.1 localhost\n".to_owned() + &String::from_iter(nodes.0.iter().map(line))
 }
 
-fn neighbours(node: Node, mac: &str, device: &str) -> [String; 2] {
-    node.addresses()
+fn neighbours(adapter: Adapter, mac: &str, device: &str) -> [String; 2] {
+    adapter
+        .addresses()
         .map(|address| format!("neighbour replace {address} lladdr {mac} dev {device}"))
 }
 

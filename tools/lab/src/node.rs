@@ -6,8 +6,9 @@ use std::{fmt, str::FromStr};
 
 use crate::root::RUN;
 
-/// All the nodes' addresses lie in these, which are set aside for tests and documentation.
-pub const RANGES: [&str; 2] = ["198.18.0.0/16", "2001:db8::/64"];
+/// The subnets of the first adapters. All the lab's are set aside for tests and documentation.
+const RANGES: [&str; 2] = ["198.18.0.0/16", "2001:db8::/64"];
+pub const MAX_ADAPTERS: u8 = 4;
 /// With no more than nine, a node's number reads the same in decimal and in hexadecimal.
 const MAX_NODES: usize = 9;
 
@@ -61,10 +62,6 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn mac(self) -> String {
-        format!("02:00:00:00:00:0{}", self.index + 1)
-    }
-
     /// Its host name.
     pub fn name(self) -> String {
         format!("node{}", self.index)
@@ -75,25 +72,70 @@ impl Node {
         format!("{RUN}/{}", self.name())
     }
 
-    pub fn tap(self) -> String {
-        format!("tap{}", self.index)
-    }
-
-    /// Its IPv4 and its IPv6 address.
+    /// The IPv4 and the IPv6 address of its first adapter.
     pub fn addresses(self) -> [String; 2] {
-        let n = self.index + 1;
-        [format!("198.18.{n}.1"), format!("2001:db8::{n}:1")]
+        Adapter {
+            node: self,
+            index: 0,
+        }
+        .addresses()
     }
 
     /// The address that its kernel makes from the MAC.
     pub fn link_local(self) -> String {
         format!("fe80::ff:fe00:{}", self.index + 1)
     }
+}
 
-    /// The addresses that it may give itself.
+/// An RDMA device with its network device. Those with the same index share a subnet.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Adapter {
+    pub node: Node,
+    pub index: u8,
+}
+
+impl Adapter {
+    /// `name`, with the index for all but the first.
+    pub fn numbered(self, name: &str) -> String {
+        match self.index {
+            0 => name.into(),
+            index => format!("{name}.{index}"),
+        }
+    }
+
+    pub fn mac(self) -> String {
+        format!("02:00:00:00:00:{}{}", self.index, self.node.index + 1)
+    }
+
+    pub fn tap(self) -> String {
+        self.numbered(&format!("tap{}", self.node.index))
+    }
+
+    pub fn netdev(self) -> String {
+        format!("eth{}", self.index)
+    }
+
+    /// Its IPv4 and its IPv6 address.
+    pub fn addresses(self) -> [String; 2] {
+        match (self.index, self.node.index + 1) {
+            (0, n) => [format!("198.18.{n}.1"), format!("2001:db8::{n}:1")],
+            (k, n) => [format!("198.19.{k}.{n}"), format!("2001:db8:{k}::{n}")],
+        }
+    }
+
+    pub fn subnets(self) -> [String; 2] {
+        match self.index {
+            0 => RANGES.map(String::from),
+            k => [format!("198.19.{k}.0/24"), format!("2001:db8:{k}::/64")],
+        }
+    }
+
+    /// The addresses that its guest may give it.
     pub fn ranges(self) -> [String; 2] {
-        let n = self.index + 1;
-        [format!("198.18.{n}.0/24"), format!("2001:db8::{n}:0/112")]
+        match (self.index, self.node.index + 1) {
+            (0, n) => [format!("198.18.{n}.0/24"), format!("2001:db8::{n}:0/112")],
+            _ => self.addresses(),
+        }
     }
 }
 

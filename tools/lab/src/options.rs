@@ -9,12 +9,15 @@ use clap::{
     value_parser, Args, ValueEnum,
 };
 
-use crate::{kernel::Flavour, node::Nodes};
+use crate::{
+    kernel::Flavour,
+    node::{Adapter, Node, Nodes, MAX_ADAPTERS},
+};
 
 /// The options that `exec` has too.
 #[derive(Args)]
 pub struct CommonOptions {
-    /// The guests' kernel: stock, debug, or a folder in which you have built Linux 7.3
+    /// The guests' kernel: stock, debug, or a folder in which you have built Linux
     #[arg(long, default_value = "stock")]
     #[arg(value_parser = PathBufValueParser::new().try_map(Flavour::parse))]
     pub kernel: Flavour,
@@ -34,6 +37,16 @@ pub struct RunOptions {
     pub nodes: Nodes,
     #[command(flatten)]
     pub common: CommonOptions,
+    /// The adapters in each rnic or rnic-roce guest, each with a network device of its own
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u8).range(1..=MAX_ADAPTERS.into()))]
+    pub adapters: u8,
+    /// Give the guests an IOMMU, which translates the adapters' DMA
+    #[arg(long)]
+    pub iommu: bool,
+    /// More of the kernel's command line; may be repeated
+    #[arg(long, value_name = "TEXT", value_parser = kernel_options)]
+    pub append: Vec<String>,
     /// A shell command to run first, in the shared folder, as `exec` would
     #[arg(long, value_name = "COMMAND", requires = "share")]
     pub build: Option<OsString>,
@@ -91,6 +104,21 @@ pub struct RunOptions {
 }
 
 impl RunOptions {
+    /// A node with siw or rxe has one.
+    pub fn adapters_of(&self, node: Node) -> impl Iterator<Item = Adapter> {
+        let count = if node.kind.has_model() {
+            self.adapters
+        } else {
+            1
+        };
+        (0..count).map(move |index| Adapter { node, index })
+    }
+
+    /// Those of every node.
+    pub fn all_adapters(&self) -> impl Iterator<Item = Adapter> + '_ {
+        self.nodes.0.iter().flat_map(|&node| self.adapters_of(node))
+    }
+
     /// The arguments that every model gets.
     pub fn model_args(&self) -> impl Iterator<Item = OsString> + '_ {
         let own = (self.check.then(|| "--check".to_owned()).into_iter())
@@ -125,6 +153,14 @@ impl Accel {
             Self::Tcg => "tcg",
         }
     }
+}
+
+/// The kernel takes a quote that is not closed to run to the end of its command line.
+fn kernel_options(text: &str) -> Result<String, &'static str> {
+    let closed = text.matches('"').count() % 2 == 0;
+    closed
+        .then(|| text.trim().to_owned())
+        .ok_or("a quote is not closed")
 }
 
 /// Keeps apt from taking a name for an option, a pattern or a removal.

@@ -33,7 +33,7 @@ pub fn require(program: &str, package: &str) -> Result<()> {
     let path = env::var_os("PATH").unwrap_or_default();
     ensure!(
         env::split_paths(&path).any(|folder| folder.join(program).is_file()),
-        "the lab needs the program {program}, from the package {package}"
+        "the lab needs the program {program}, from the package {package}; try `sudo apt install {package}`"
     );
     Ok(())
 }

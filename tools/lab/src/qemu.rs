@@ -14,8 +14,8 @@ use anyhow::Result;
 
 use crate::{
     cache::Cache,
-    kernel::{Flavour, BOOT, DISK},
-    node::{Kind, Node},
+    kernel::{Flavour, BOOT, DISK, LAYER},
+    node::{Adapter, Kind, Node},
     options::{Accel, RunOptions},
     process::{wait_until, Daemon},
     root::{Root, CONTROL, KERNEL, RUN, SHARE, SOURCE},
@@ -128,6 +128,10 @@ pub fn guest(
         // Red zones turn off the slab's per-CPU arrays, whose stale pointers hide leaks.
         append += " slab_debug=Z";
     }
+    if options.iommu {
+        append += " intel_iommu=on";
+    }
+    let append = [&[append][..], &options.append].concat().join(" ");
     let mut qemu = root.command("nice");
     qemu.args(["-n", &options.nice.to_string(), QEMU]);
     let mut qemu = machine(qemu, accel, cpus, options.memory, &append);
@@ -138,6 +142,10 @@ pub fn guest(
         ])
         .args(["-serial", "chardev:log"]);
 
+    if options.iommu {
+        // QEMU tells the model of each mapping only in this mode.
+        qemu.args(["-device", "intel-iommu,caching-mode=on"]);
+    }
     for image in [
         format!("{DISK}/root.erofs"),
         format!("{BOOT}/modules.erofs"),
@@ -162,31 +170,22 @@ pub fn guest(
         export("share", SHARE);
     }
 
-    let (tap, mac) = (node.tap(), node.mac());
-    let netdev = if node.kind == Kind::RnicRoce {
-        format!("stream,id=net,server=off,addr.type=unix,addr.path={folder}/netdev")
-    } else {
-        format!("tap,id=net,ifname={tap},script=no,downscript=no")
-    };
-    qemu.args(["-netdev", &netdev]).args([
-        "-device",
-        &format!("virtio-net-pci,netdev=net,mac={mac},romfile="),
-    ]);
-
-    if node.kind.has_model() || terminal {
-        qemu.args(["-device", "virtio-serial-pci,max_ports=2"]);
+    for adapter in options.adapters_of(node) {
+        add_netdev(&mut qemu, adapter);
     }
-    if node.kind.has_model() {
-        let control = format!("socket,id=control,path={CONTROL}/{}", node.name());
-        qemu.args(["-chardev", &control]).args([
+    if node.kind.has_model() || terminal {
+        let ports = options.adapters + 1;
+        qemu.args(["-device", &format!("virtio-serial-pci,max_ports={ports}")]);
+    }
+    for adapter in options.adapters_of(node).filter(|_| node.kind.has_model()) {
+        add_function(&mut qemu, adapter);
+    }
+    if root.extended.is_some() {
+        // In the last slot, so that the user's own drives keep their names.
+        let drive = format!("file={LAYER}/root.erofs,format=raw,if=none,id=layer,readonly=on");
+        qemu.args(["-drive", &drive]).args([
             "-device",
-            "virtserialport,chardev=control,nr=1,name=rnic.control",
-        ]);
-        let socket = format!(r#"{{"type":"unix","path":"{folder}/socket"}}"#);
-        let timeout = REPLY_TIMEOUT.as_millis();
-        qemu.args([
-            "-device",
-            &format!(r#"{{"driver":"vfio-user-pci","socket":{socket},"x-msg-timeout":{timeout}}}"#),
+            "virtio-blk-pci,drive=layer,serial=rnic-layer,addr=0x1e",
         ]);
     }
     if terminal {
@@ -197,4 +196,40 @@ pub fn guest(
     }
     qemu.args(&options.qemu_arg);
     qemu
+}
+
+fn add_netdev(qemu: &mut Command, adapter: Adapter) {
+    let (id, folder) = (adapter.numbered("net"), adapter.node.folder());
+    let netdev = if adapter.node.kind == Kind::RnicRoce {
+        let path = adapter.numbered("netdev");
+        format!("stream,id={id},server=off,addr.type=unix,addr.path={folder}/{path}")
+    } else {
+        format!(
+            "tap,id={id},ifname={},script=no,downscript=no",
+            adapter.tap()
+        )
+    };
+    let device = format!("virtio-net-pci,netdev={id},mac={},romfile=", adapter.mac());
+    qemu.args(["-netdev", &netdev, "-device", &device]);
+}
+
+/// Adds the model's PCI function, and the serial port to its control socket.
+fn add_function(qemu: &mut Command, adapter: Adapter) {
+    let (id, node) = (adapter.numbered("control"), adapter.node);
+    let control = format!(
+        "socket,id={id},path={CONTROL}/{}",
+        adapter.numbered(&node.name())
+    );
+    let port = format!(
+        "virtserialport,chardev={id},nr={},name=rnic.{id}",
+        adapter.index + 1
+    );
+    let path = format!("{}/{}", node.folder(), adapter.numbered("socket"));
+    let (socket, timeout) = (
+        format!(r#"{{"type":"unix","path":"{path}"}}"#),
+        REPLY_TIMEOUT.as_millis(),
+    );
+    let function =
+        format!(r#"{{"driver":"vfio-user-pci","socket":{socket},"x-msg-timeout":{timeout}}}"#);
+    qemu.args(["-chardev", &control, "-device", &port, "-device", &function]);
 }

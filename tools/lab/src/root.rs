@@ -11,12 +11,13 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nix::mount::{umount2, MntFlags};
 
 use crate::{
     cache::{Cache, Entry},
-    process::{self, step},
+    host,
+    process::step,
     sandbox,
 };
 
@@ -37,59 +38,76 @@ const RECIPE: &str = include_str!("../recipes/root.sh");
 
 pub struct Root {
     /// The root as it is in the cache, with nothing mounted on it.
-    pub entry: Entry,
+    pub base: Entry,
+    /// With more packages: a whole root, and `layer`, which has only what differs.
+    pub extended: Option<Entry>,
     mounted: PathBuf,
 }
 
 impl Root {
-    pub fn prepare(cache: &Cache, packages: &[String]) -> Result<Self> {
-        let mut entry = cache.entry("root", &[RECIPE], |folder| {
-            process::require("apt-get", "apt")?;
-            process::require("perl", "perl")?;
-            let mut command = Command::new("bash");
-            command.args(["-c", RECIPE, "root.sh", &mirror()?]);
-            step("installing Debian", command.current_dir(folder))
-        })?;
+    /// The name of the entry that this version of the lab starts from.
+    pub fn id() -> String {
+        Cache::id("root", &[RECIPE])
+    }
 
-        if !packages.is_empty() {
-            entry = Self::extend(cache, &entry, packages)?;
-        }
-        let root = Self::mount(entry)?;
+    pub fn prepare(cache: &Cache, packages: &[String]) -> Result<Self> {
+        let base = cache.entry("root", &[RECIPE], |folder| {
+            host::check_installation(folder)?;
+            let mut command = Command::new("bash");
+            command
+                .args(["-c", RECIPE, "root.sh"])
+                .args(host::mirror()?);
+            step(
+                "installing Debian",
+                command.envs(host::apt_proxy()).current_dir(folder),
+            )
+        })?;
+        let extended = (!packages.is_empty()).then(|| Self::extend(cache, &base, packages));
+        let root = Self::mount(base, extended.transpose()?)?;
         sandbox::make_read_only(&root.mounted)?;
         Ok(root)
     }
 
-    /// A copy of `base` with more packages.
     fn extend(cache: &Cache, base: &Entry, packages: &[String]) -> Result<Entry> {
         let recipe = include_str!("../recipes/packages.sh");
+        let layer = include_str!("../recipes/layer.sh");
         let packages = BTreeSet::from_iter(packages.iter().map(String::as_str));
-        let inputs = Vec::from_iter([recipe, &base.id].into_iter().chain(packages.clone()));
-        cache.entry("root", &inputs, |folder| {
+        let inputs = Vec::from_iter(
+            [recipe, layer, &base.id]
+                .into_iter()
+                .chain(packages.clone()),
+        );
+        cache.entry("packages", &inputs, |folder| {
             let what = "installing packages";
-            let mut copy = Command::new("cp");
-            copy.args(["--archive", "--reflink=auto"])
-                .arg(base.path.join("root"));
-            step(what, copy.arg(folder))?;
-            let root = Self::mount(Entry {
-                path: folder.into(),
-                id: String::new(),
-            })?;
-            step(
-                what,
-                root.command("bash")
-                    .args(["-c", recipe, "-"])
-                    .args(packages),
-            )?;
+            let on_host = |part| {
+                let mut bash = Command::new("bash");
+                bash.args(["-c", layer, "-", part])
+                    .arg(base.path.join("root"));
+                step(what, bash.current_dir(folder))
+            };
+            on_host("copy")?;
+            let (path, id) = (folder.into(), String::new());
+            let root = Self::mount(base.clone(), Some(Entry { path, id }))?;
+            let mut install = root.command("bash");
+            install.args(["-c", recipe, "-"]).args(packages);
+            step(what, install.envs(host::apt_proxy()))?;
             umount2(&root.mounted, MntFlags::MNT_DETACH)?;
-            step(what, Command::new("chown").args(["-Rh", "0:0"]).arg(folder))
+            on_host("compare")
         })
     }
 
-    fn mount(entry: Entry) -> Result<Self> {
-        let mounted = entry.path.with_file_name("mnt");
+    fn mount(base: Entry, extended: Option<Entry>) -> Result<Self> {
+        let mounted = base.path.with_file_name("mnt");
         fs::create_dir_all(&mounted)?;
-        sandbox::bind(&entry.path.join("root"), &mounted)?;
-        let root = Self { entry, mounted };
+        sandbox::bind(
+            &extended.as_ref().unwrap_or(&base).path.join("root"),
+            &mounted,
+        )?;
+        let root = Self {
+            base,
+            extended,
+            mounted,
+        };
         for folder in ["/tmp", "/var/tmp", "/run", "/root", "/opt/rnic"] {
             sandbox::tmpfs(&root.path(folder))?;
         }
@@ -154,53 +172,10 @@ impl Root {
         step(
             what,
             self.command_in(inner, "bash")
+                .envs(host::apt_proxy())
                 .args(["-c", recipe[0], "-"])
                 .args(&recipe[1..]),
         )?;
         Ok(umount2(&self.path(inner), MntFlags::MNT_DETACH)?)
-    }
-}
-
-fn mirror() -> Result<String> {
-    if let Ok(mirror) = env::var("RNIC_LAB_MIRROR") {
-        return Ok(mirror);
-    }
-    let format = "$(REPO_URI) $(RELEASE)";
-    let sources = Command::new("apt-get")
-        .args(["indextargets", "--no-release-info", "--format", format])
-        .output()?;
-    let mirror = debian_mirror(&String::from_utf8_lossy(&sources.stdout)).map(str::to_owned);
-    mirror.context("apt's sources name no Debian mirror; set RNIC_LAB_MIRROR to the URL of one")
-}
-
-/// Picks Debian's own archive from lines of a URL and a suite.
-fn debian_mirror(sources: &str) -> Option<&str> {
-    let suites = [
-        "bullseye", "bookworm", "trixie", "forky", "sid", "stable", "testing", "unstable",
-    ];
-    let sources = sources.lines().filter_map(|line| line.split_once(' '));
-    let sources: Vec<_> = sources.collect();
-    // Other vendors name their suites after Debian's too, but seldom have its updates.
-    let has_updates = |url, suite| sources.contains(&(url, &format!("{suite}-updates")));
-    sources
-        .iter()
-        .filter(|(_, suite)| suites.contains(suite))
-        .min_by_key(|&&(url, suite)| (!has_updates(url, suite), !url.ends_with("/debian/")))
-        .filter(|&&(url, suite)| has_updates(url, suite) || url.ends_with("/debian/"))
-        .map(|&(url, _)| url)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_mirror_is_debians_and_not_a_vendors() {
-        let vendor = "https://vendor.example/linux/debian/ bookworm\n";
-        let debian = "http://mirror.example/d/ bookworm\nhttp://mirror.example/d/ bookworm-updates";
-        let both = format!("{vendor}{debian}");
-        assert_eq!(debian_mirror(&both), Some("http://mirror.example/d/"));
-        assert_eq!(debian_mirror("http://mirror.example/ubuntu/ noble"), None);
-        assert_eq!(debian_mirror("http://vendor.example/apt/ stable"), None);
     }
 }

@@ -51,6 +51,7 @@ pub fn run(
     let accel = options
         .accel
         .map_or_else(|| qemu::detect_accel(cache, root), Ok)?;
+    cache.prune()?;
     builder.stage_tests()?;
     let has_rnic = options.nodes.0.iter().any(|node| node.kind.has_model());
     let model = has_rnic.then(|| builder.stage_rnic()).transpose()?;
@@ -60,7 +61,7 @@ pub fn run(
         root.bind_writable(control, CONTROL)?;
     }
     fs::create_dir_all(root.path(RUN).join("sync"))?;
-    net::create(root, &options.nodes)?;
+    net::create(root, options)?;
     if options.ssh {
         ssh::prepare(root, &options.nodes)?;
     }

@@ -2,22 +2,17 @@
 
 //! The namespaces that hold everything the lab starts and mounts.
 
-use std::{
-    env, fs,
-    os::unix::process::CommandExt,
-    path::Path,
-    process::{Command, Stdio},
-};
+use std::{env, os::unix::process::CommandExt, path::Path, process::Command};
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{Context, Result};
 use nix::{
     mount::{mount, MsFlags},
     sched::{unshare, CloneFlags},
     sys::{prctl, signal::Signal, statvfs::statvfs},
-    unistd::{geteuid, User},
+    unistd::geteuid,
 };
 
-use crate::{process, status};
+use crate::{host, status};
 
 const INSIDE: &str = "RNIC_LAB_INSIDE";
 const NONE: Option<&str> = None;
@@ -28,28 +23,11 @@ pub fn inside() -> bool {
 
 /// Runs this program again as root of new namespaces, and returns its exit status.
 pub fn restart() -> Result<u8> {
-    ensure!(
-        env::consts::ARCH == "x86_64",
-        "the lab needs an x86-64 host"
-    );
-    process::require("unshare", "util-linux")?;
     let mut options = vec!["--mount", "--pid", "--kill-child", "--mount-proc"];
     if !geteuid().is_root() {
-        check_id_ranges()?;
         options.extend(["--map-auto", "--map-root-user"]);
     }
-
-    let mut trial = Command::new("unshare");
-    let trial = trial
-        .args(&options)
-        .arg("true")
-        .stdin(Stdio::null())
-        .output()?;
-    ensure!(
-        trial.status.success(),
-        "the lab needs root or user namespaces, and util-linux 2.38 or later: {}",
-        String::from_utf8_lossy(&trial.stderr).trim()
-    );
+    host::check_namespaces(&options)?;
 
     let mut command = Command::new("unshare");
     command.args(options).arg(env::current_exe()?);
@@ -57,23 +35,6 @@ pub fn restart() -> Result<u8> {
     // SAFETY: The closure makes one system call, and neither allocates nor locks.
     unsafe { command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)) };
     Ok(status::of(command.status()?))
-}
-
-/// Debian's packages give files to other users than root, so one mapped id is not enough.
-fn check_id_ranges() -> Result<()> {
-    process::require("newuidmap", "uidmap")?;
-    let id = geteuid().to_string();
-    let name = User::from_uid(geteuid())?.map_or(id.clone(), |user| user.name);
-    for file in ["/etc/subuid", "/etc/subgid"] {
-        let ranges = fs::read_to_string(file).unwrap_or_default();
-        let mut owners = ranges.lines().filter_map(|line| line.split(':').next());
-        ensure!(
-            owners.any(|owner| owner == name || owner == id),
-            "{file} has no range for {name}; root can add one with \
-             `usermod --add-subuids 100000-165535 --add-subgids 100000-165535 {name}`"
-        );
-    }
-    Ok(())
 }
 
 /// Moves into an empty network namespace. Nothing can be downloaded afterwards.

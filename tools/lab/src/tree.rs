@@ -13,9 +13,11 @@ use anyhow::{ensure, Context, Result};
 use crate::{
     process::step,
     root::{Root, KERNEL},
+    say,
 };
 
-const SERIES: &str = "7.3.";
+/// The series of Linux that the driver supports, the oldest first.
+pub const SERIES: &str = include_str!("../../kernel-series").trim_ascii();
 const IMAGE: &str = "arch/x86/boot/bzImage";
 
 /// What the driver and a guest's boot need, built in or as modules.
@@ -37,8 +39,8 @@ impl Tree {
         };
         let release = read("include/config/kernel.release")?.trim().to_owned();
         ensure!(
-            release.starts_with(SERIES),
-            "it is Linux {release}, and rnic needs {SERIES}x"
+            is_listed(&release) || is_newer(&release),
+            "it is Linux {release}, and rnic is made for {SERIES}"
         );
         let missing = missing_options(&read(".config")?);
         ensure!(
@@ -61,6 +63,12 @@ impl Tree {
 
     /// Leaves in [`KERNEL`] what a recipe would, but for the build tree.
     pub fn install(&self, root: &Root) -> Result<()> {
+        if is_newer(&self.release) {
+            say!(
+                "rnic is made for Linux {SERIES}; trying {} all the same",
+                self.release
+            );
+        }
         let kernel = root.path(KERNEL);
         fs::create_dir(&kernel)?;
         fs::copy(self.path.join(IMAGE), kernel.join("vmlinux"))?;
@@ -77,6 +85,23 @@ impl Tree {
     }
 }
 
+fn series_of(release: &str) -> Vec<u32> {
+    let numbers = release.split(['.', '-']).take(2);
+    numbers.map_while(|number| number.parse().ok()).collect()
+}
+
+fn is_listed(release: &str) -> bool {
+    SERIES
+        .split(' ')
+        .any(|own| series_of(own) == series_of(release))
+}
+
+fn is_newer(release: &str) -> bool {
+    SERIES
+        .split(' ')
+        .all(|own| series_of(own) < series_of(release))
+}
+
 fn missing_options(config: &str) -> Vec<String> {
     let names = NEEDED.split(' ').map(|name| format!("CONFIG_{name}"));
     let set = config.lines().filter_map(|line| line.split_once('='));
@@ -87,6 +112,15 @@ fn missing_options(config: &str) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn series_compare_as_numbers() {
+        let verdict = |release| (is_listed(release), is_newer(release));
+        assert_eq!(verdict("7.3.8+deb13-amd64"), (true, false));
+        assert_eq!(verdict("7.30.1"), (false, true));
+        assert_eq!(verdict("10.0.0-rc1"), (false, true));
+        assert_eq!([verdict("6.19.0"), verdict("")], [(false, false); 2]);
+    }
 
     #[test]
     fn the_labs_own_options_are_enough() {

@@ -4,7 +4,7 @@
 # Translated DMA: QEMU tells the model of every page that the guest maps, one by one.
 # tier: all
 # seconds: 100
-# lab: --qemu-arg=-device --qemu-arg=intel-iommu,caching-mode=on
+# lab: --iommu
 # lab: --qemu-arg=-device --qemu-arg=intel-iommu,caching-mode=on --nodes rnic-roce
 source /opt/rnic/src/tools/tests/lib.sh
 

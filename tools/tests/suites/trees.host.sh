@@ -64,6 +64,9 @@ check 'a tree is made' "$LAB" exec --kernel debug --share "$tree" -- "${self[@]}
 check_output 'the lab boots it' 'PORT_ACTIVE' boot sh -c 'test -e /proc/lockdep_stats && ibv_devinfo'
 sed -i '/CONFIG_EROFS_FS=/d' "$tree/.config"
 check_fails 'a missing option is named' 'it lacks CONFIG_EROFS_FS;' boot true
+make_for_tree() { make -C "$(dirname "$LAB")/.." KDIR="$tree" check-kernel; }
 echo 7.30.1 >"$tree/include/config/kernel.release"
-check_fails 'the lab names the version that it needs' 'Linux 7.30.1, and rnic needs 7.3.x' boot true
-check_fails 'and so does make' 'Linux 7.30.1, and rnic needs 7.3.x' make -C "$(dirname "$LAB")/.." KDIR="$tree"
+check_output 'make warns of a newer series' 'Linux 7.30.1, and rnic is made for 7.3.*all the same' make_for_tree
+echo 7.2.9 >"$tree/include/config/kernel.release"
+check_fails 'the lab refuses an older one' 'Linux 7.2.9, and rnic is made for 7.3' boot true
+check_fails 'and so does make' 'Linux 7.2.9, and rnic is made for 7.3' make_for_tree
