@@ -36,10 +36,17 @@ start_loads() {
 	retry 30 has "$SCRATCH/client" 'rdma-ping-3:' && retry 30 has "$SCRATCH/events" 'async event FD'
 }
 
+show_nvme() {
+	grep . /sys/class/nvme/*/state
+	ps -Lo stat,wchan:32,comm -p "$nvme_load"
+	dmesg | grep -v 'I/O Error\|transport error' | tail -n 20
+}
+
 # The kernel deletes the controller, so fio ends with an error, and not with a wrong byte. Which
 # error depends on the moment: EIO, ENOSPC once the disk has shrunk, or ENOLINK without multipath.
 nvme_is_let_go() {
-	retry 90 has_ended "$nvme_load" && retry 30 test ! -e "/sys/class/nvme/$NVME_CONTROLLER" || return
+	retry 90 has_ended "$nvme_load" && retry 30 test ! -e "/sys/class/nvme/$NVME_CONTROLLER" ||
+		fail_with show_nvme || return
 	nvme_stop_load >"$SCRATCH/fio"
 	cat "$SCRATCH/fio"
 	grep -qE 'err= ?(5|28|67) ' "$SCRATCH/fio" && ! has "$SCRATCH/fio" verify &&
