@@ -4,7 +4,7 @@
 # Translated DMA: QEMU tells the model of every page that the guest maps, one by one.
 # tier: all
 # seconds: 100
-# lab: --iommu
+# lab: --iommu --memory 3072 -- large::
 # lab: --qemu-arg=-device --qemu-arg=intel-iommu,caching-mode=on --nodes rnic-roce
 source /opt/rnic/src/tools/tests/lib.sh
 
@@ -19,4 +19,4 @@ echo never >/sys/kernel/mm/transparent_hugepage/enabled
 check_output 'the adapter is behind the IOMMU' '^DMA' \
 	cat "/sys/class/infiniband/$RNIC_DEV/device/iommu_group/type"
 check_output 'a region of 81,920 pages carries data' '167772160 +5 ' write_large_region
-rnic-verbs-tests regions::page_lists
+rnic-verbs-tests regions::page_lists "$@"

@@ -52,6 +52,7 @@ mod impatient;
 mod inspecting;
 mod isolation;
 mod keys;
+mod large;
 mod lengths;
 mod limits;
 mod mappings;
@@ -95,8 +96,9 @@ const USAGE: &str = "usage: rnic-verbs-tests [FILTER...]
 
 Runs the tests whose names contain a FILTER, or all. Run it on each node of a lab of one or two.
 Those in roce:: need a RoCE device, and a few others an iWARP one.
-Those in counts::, churn::, allocations::, impatient::, removal::, fatal::, turmoil:: and neighbours::
-need a FILTER that they start with. Each neighbour runs for RNIC_NEIGHBOUR_SECONDS, by default 2.";
+Those in counts::, churn::, allocations::, impatient::, removal::, fatal::, turmoil::, large:: and
+neighbours:: need a FILTER that they start with. Each neighbour runs for RNIC_NEIGHBOUR_SECONDS, by
+default 2.";
 
 const MODULES: &[&[Test]] = &[
     lengths::TESTS,
@@ -141,6 +143,7 @@ const MODULES: &[&[Test]] = &[
 const ON_REQUEST: &[&[Test]] = &[
     counts::TESTS,
     counts::roce::TESTS,
+    large::TESTS,
     churn::TESTS,
     // An allocation that fails may turn DMA debugging off.
     turmoil::roce::TESTS,
