@@ -45,7 +45,7 @@ rust-analyzer: modules
 		"$(MO)/rust-project.json" >rust-project.json
 
 htmldocs:
-	@tools/rnic-lab exec -- sphinx-build -q -W -E -C -D project=rnic Documentation /opt/rnic/out/html
+	@tools/rnic-lab exec --kernel none -- sphinx-build -q -W -E -C -D project=rnic Documentation /opt/rnic/out/html
 	@echo 'see tools/target/lab/html/index.html'
 
 demo:
@@ -87,7 +87,7 @@ help:
 	@echo 'make check       run the linters, the host tests and one guest'
 	@echo 'make test        also test every feature once in guests, as CI does'
 	@echo 'make test-all    also the debug kernel, the full matrices, counts and packaging'
-	@echo 'make lint        run rustfmt, clippy, shellcheck, rustdoc and Sphinx'
+	@echo 'make lint        run rustfmt, clippy, shellcheck and Sphinx, on all that needs no kernel'
 	@echo 'make KDIR=DIR    build tools/target/module/rnic.ko for the kernel built in DIR'
 	@echo 'make rustdoc     document the driver; also rust-analyzer, which needs KDIR'
 	@echo 'make htmldocs    build the manual'

@@ -2,7 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
 # Makes the Debian root that builds the modules, runs QEMU and becomes the guests' disk.
-# Runs on the host, in the new cache entry. $1 is the Debian mirror; mmdebstrap has a default.
+# Runs after tested.sh, on the host, in the new cache entry.
+# $1 is the Debian mirror; mmdebstrap has a default.
 set -euo pipefail
 
 export BACKPORTS='qemu-system-x86 libelf-dev libdw-dev'
@@ -23,8 +24,11 @@ install() {
 	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Release: trixie' | head -n 1)
 	printf '%s main\n' "deb $mirror trixie" "deb-src $mirror trixie" "deb $mirror trixie-backports" \
 		>/etc/apt/sources.list
-	"${apt[@]}" update
+	local untested=
+	from_tested /etc/apt/sources.list offers_tested_qemu || untested=1
 	"${apt[@]}" --target-release trixie-backports install $BACKPORTS
+	[[ -z $untested ]] || echo "the lab was tested with QEMU $TESTED_QEMU, which neither backports nor" \
+		"its snapshot offered; trying $(dpkg-query -Wf '${Version}' qemu-system-x86)" >/etc/untested
 	"${apt[@]}" install $PACKAGES
 
 	# libibverbs' private headers are in its source alone.
@@ -55,7 +59,7 @@ if ! grep -aqE '\((12/bookworm|13/trixie)\)' "$keyring"; then
 	exit 1
 fi
 
-INSTALL="$(declare -f install); install"
+INSTALL="$(declare -f from_tested offers_tested_qemu install); install"
 export INSTALL
 # shellcheck disable=SC2016 # mmdebstrap's shell expands the hook.
 mmdebstrap --verbose --mode=unshare --variant=apt --architectures=amd64 --keyring="$keyring" \

@@ -3,26 +3,25 @@
 #
 # Unpacks Debian's kernel and prepares its source for building Rust modules, which the headers
 # package cannot do: it lacks the metadata of the kernel's crates.
-# Runs in the build root, in the new cache entry, and leaves there what every kernel's recipe
-# leaves: release, vmlinux, build/ and usr/lib/modules/.
+# Runs after tested.sh, in the build root, in the new cache entry, and leaves there what every
+# kernel's recipe leaves: release, vmlinux, build/ and usr/lib/modules/.
 set -euo pipefail
 series=$1
 
 mkdir -p apt/lists/partial
-options=(--quiet -o "Dir::State::Lists=$PWD/apt/lists" -o "Dir::Cache=$PWD/apt")
-apt-get "${options[@]}" update
-version=$(apt-cache "${options[@]}" show --no-all-versions "linux-source-$series" |
-	sed -n 's/^Version: //p') || true
-if [[ ! $version ]]; then
-	echo "Debian's trixie-backports has no Linux $series; build one, and give the lab --kernel DIR" >&2
+cp /etc/apt/sources.list apt
+# shellcheck disable=SC2034 # tested.sh uses it.
+apt=(apt-get --quiet -o "Dir::State::Lists=$PWD/apt/lists" -o "Dir::Cache=$PWD/apt"
+	-o "Dir::Etc::SourceList=$PWD/apt/sources.list")
+cd apt
+release=
+if ! from_tested sources.list fetch_kernel "$series"; then
+	echo "neither trixie-backports nor its snapshot has a Linux $series for the lab's compiler;" \
+		'build one, and give the lab --kernel DIR' >&2
 	exit 1
 fi
-release=${version%%-*}+deb13-amd64
+cd ..
 echo "$release" >release
-
-(cd apt && apt-get "${options[@]}" download "linux-source-$series=$version" \
-	linux-{base,headers,binary-unsigned,modules}-"$release=$version")
-for package in apt/*.deb; do dpkg-deb --extract "$package" apt/files; done
 
 mkdir -p source build usr/lib
 tar -C source --strip-components=1 --no-same-owner -xf "apt/files/usr/src/linux-source-$series.tar.xz"

@@ -82,7 +82,7 @@ impl Action {
             Self::Exec { options, .. } => {
                 ensure!(
                     !matches!(options.kernel, Flavour::Own(_)),
-                    "`exec` has the lab's compilers, so its --kernel is stock or debug"
+                    "`exec` has the lab's compilers, so its --kernel is stock, debug or none"
                 );
                 check_common(options)
             }
@@ -116,7 +116,11 @@ fn check_common(options: &CommonOptions) -> Result<()> {
 fn check_run(options: &RunOptions) -> Result<()> {
     check_common(&options.common)?;
     ensure!(
-        options.nodes.0.iter().any(|node| node.kind.has_model())
+        !matches!(options.common.kernel, Flavour::None),
+        "a guest needs a kernel; a folder called none is `--kernel ./none`"
+    );
+    ensure!(
+        options.has_model()
             || !(options.check
                 || options.chaos.is_some()
                 || !options.fault.is_empty()

@@ -239,10 +239,10 @@ impl Guest {
             for line in String::from_utf8_lossy(&log.tail.read(end)?).lines() {
                 busy = true;
                 match Report::parse(line).filter(|_| log.name == "kernel") {
+                    Some(Report::Stall) if frozen && self.stall_reported => {}
                     Some(Report::Stall) if frozen => {
-                        if !std::mem::replace(&mut self.stall_reported, true) {
-                            say!("{node}: ignoring the stall that this has caused: {line}");
-                        }
+                        self.stall_reported = true;
+                        say!("{node}: ignoring the stall that this has caused: {line}");
                     }
                     Some(_) if self.report.is_none() => self.report = Some(line.to_owned()),
                     _ => {}

@@ -26,6 +26,8 @@ pub enum Flavour {
     /// The same source with KASAN, lockdep, kmemleak, DMA debugging and fault injection.
     Debug,
     Own(Tree),
+    /// For `exec`, whose command may need no kernel.
+    None,
 }
 
 impl Flavour {
@@ -33,6 +35,7 @@ impl Flavour {
         match word.to_str() {
             Some("stock") => Ok(Self::Stock),
             Some("debug") => Ok(Self::Debug),
+            Some("none") => Ok(Self::None),
             _ => Tree::open(&word).map(Self::Own),
         }
     }
@@ -57,8 +60,11 @@ impl Kernel {
             // Of the root's packages only the compilers matter to the kernel.
             let toolchain = fs::read_to_string(root.path("/etc/toolchain"))?;
             let series = SERIES.rsplit(' ').next().unwrap_or_default();
-            let recipe = [include_str!("../recipes/stock-kernel.sh"), series];
-            make("preparing the kernel", &recipe, &toolchain)
+            let recipe = concat!(
+                include_str!("../recipes/tested.sh"),
+                include_str!("../recipes/stock-kernel.sh")
+            );
+            make("preparing the kernel", &[recipe, series], &toolchain)
         };
         let entry = match flavour {
             Flavour::Stock => stock()?,
@@ -71,6 +77,10 @@ impl Kernel {
                     include_str!("../recipes/debug.config"),
                 ];
                 make("building the debug kernel", &recipe, &stock.id)?
+            }
+            Flavour::None => {
+                let (id, tree) = (String::new(), None);
+                return Ok(Self { id, tree });
             }
             Flavour::Own(tree) => {
                 tree.install(root)?;
@@ -87,26 +97,46 @@ impl Kernel {
         })
     }
 
-    /// Makes the images if need be, and mounts them in the root.
-    pub fn prepare_images(&self, cache: &Cache, root: &Root) -> Result<()> {
-        let cached = |name, inner, source, recipe| {
-            let what = format!("making the {name} image");
-            let entry = cache.entry(name, &[recipe, source], |folder| {
-                root.run_recipe(&what, folder, inner, &[recipe])
-            })?;
-            root.bind(&entry.path, inner)
-        };
-        let disk = include_str!("../recipes/disk.sh");
-        root.bind(&root.base.path.join("root"), "/opt/rnic/root")?;
-        cached("disk", DISK, &root.base.id, disk)?;
-        if let Some(extended) = &root.extended {
-            root.bind(&extended.path.join("layer"), "/opt/rnic/root")?;
-            cached("disk", LAYER, &extended.id, disk)?;
-        }
+    /// The options that it was built with.
+    pub fn config(&self, root: &Root) -> PathBuf {
+        let own = self.tree.as_ref().map(|tree| tree.path.clone());
+        own.unwrap_or_else(|| root.path(root::KERNEL).join("build"))
+            .join(".config")
+    }
+
+    /// Makes what boots the kernel if need be, and mounts it in the root.
+    pub fn prepare_boot(&self, cache: &Cache, root: &Root) -> Result<()> {
         let boot = include_str!("../recipes/boot.sh");
         match self.tree {
             Some(_) => root.run_recipe("making the boot image", &root.path(BOOT), BOOT, &[boot]),
-            None => cached("boot", BOOT, &self.id, boot),
+            None => prepare_image(cache, root, "boot", BOOT, [boot, &self.id]),
         }
     }
+}
+
+/// Makes the guests' disks if need be, and mounts them in the root.
+pub fn prepare_disks(cache: &Cache, root: &Root) -> Result<()> {
+    let disk = include_str!("../recipes/disk.sh");
+    root.bind(&root.base.path.join("root"), "/opt/rnic/root")?;
+    prepare_image(cache, root, "disk", DISK, [disk, &root.base.id])?;
+    if let Some(extended) = &root.extended {
+        root.bind(&extended.path.join("layer"), "/opt/rnic/root")?;
+        prepare_image(cache, root, "disk", LAYER, [disk, &extended.id])?;
+    }
+    Ok(())
+}
+
+/// `inputs` are the recipe, and the id of what the image is made from.
+fn prepare_image(
+    cache: &Cache,
+    root: &Root,
+    name: &str,
+    inner: &str,
+    inputs: [&str; 2],
+) -> Result<()> {
+    let what = format!("making the {name} image");
+    let entry = cache.entry(name, &inputs, |folder| {
+        root.run_recipe(&what, folder, inner, &inputs[..1])
+    })?;
+    root.bind(&entry.path, inner)
 }

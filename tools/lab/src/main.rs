@@ -38,7 +38,7 @@ mod stops;
 mod tree;
 mod why;
 
-use std::{ffi::OsString, process::ExitCode};
+use std::{ffi::OsString, panic::resume_unwind, process::ExitCode, thread};
 
 use anyhow::Result;
 use clap::Parser;
@@ -46,7 +46,7 @@ use clap::Parser;
 use cache::Cache;
 use cli::{Action, Cli};
 use kernel::Kernel;
-use options::CommonOptions;
+use options::{CommonOptions, RunOptions};
 use output::ClosedPipe;
 use root::Root;
 use stage::Builder;
@@ -113,16 +113,35 @@ fn act(action: &Action) -> Result<u8> {
     if options.is_some_and(|options| options.ssh) {
         packages.push(ssh::PACKAGE.into());
     }
+    // Installing Debian leaves a core idle.
+    let rnic = options.is_some_and(RunOptions::has_model);
+    let model = rnic.then(|| thread::spawn(stage::build_model));
     let root = Root::prepare(&cache, &packages)?;
-    let kernel = Kernel::prepare(&cache, &root, &common.kernel)?;
-    let builder = Builder::open(&root, &kernel)?;
+    let builder = Builder::open(&root)?;
     if let Some(share) = &common.share {
         root.bind_writable(share, root::SHARE)?;
     }
-    match options {
-        Some(options) => run::run(&cache, &root, &kernel, &builder, options, command),
-        None => exec(&root, &builder, common, command.unwrap_or_default()),
+    let Some(options) = options else {
+        Kernel::prepare(&cache, &root, &common.kernel)?;
+        return exec(&root, &builder, common, command.unwrap_or_default());
+    };
+    // So does much of preparing the kernel.
+    thread::scope(|scope| {
+        let programs = scope.spawn(|| {
+            kernel::prepare_disks(&cache, &root)?;
+            builder.stage_programs(rnic)
+        });
+        let kernel = Kernel::prepare(&cache, &root, &common.kernel)?;
+        kernel.prepare_boot(&cache, &root)?;
+        builder.stage_modules(&kernel, rnic)?;
+        programs.join().unwrap_or_else(|panic| resume_unwind(panic))
+    })?;
+    let model = model.map(|model| model.join().unwrap_or_else(|panic| resume_unwind(panic)));
+    let model = model.transpose()?;
+    if let Some(model) = &model {
+        builder.stage_control(model)?;
     }
+    run::run(&cache, &root, model, options, command)
 }
 
 fn exec(root: &Root, builder: &Builder, options: &CommonOptions, words: &[OsString]) -> Result<u8> {

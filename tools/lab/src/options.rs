@@ -17,7 +17,8 @@ use crate::{
 /// The options that `exec` has too.
 #[derive(Args)]
 pub struct CommonOptions {
-    /// The guests' kernel: stock, debug, or a folder in which you have built Linux
+    /// The guests' kernel: stock, debug, or a folder in which you have built Linux; `exec` also
+    /// takes none
     #[arg(long, default_value = "stock")]
     #[arg(value_parser = PathBufValueParser::new().try_map(Flavour::parse))]
     pub kernel: Flavour,
@@ -104,6 +105,10 @@ pub struct RunOptions {
 }
 
 impl RunOptions {
+    pub fn has_model(&self) -> bool {
+        self.nodes.0.iter().any(|node| node.kind.has_model())
+    }
+
     /// A node with siw or rxe has one.
     pub fn adapters_of(&self, node: Node) -> impl Iterator<Item = Adapter> {
         let count = if node.kind.has_model() {

@@ -18,7 +18,7 @@ use crate::{
     cache::{Cache, Entry},
     host,
     process::step,
-    sandbox,
+    sandbox, say,
 };
 
 /// The checkout, read-only.
@@ -34,7 +34,10 @@ pub const RUN: &str = "/run/lab";
 /// Holds the models' control sockets.
 pub const CONTROL: &str = "/run/control";
 
-const RECIPE: &str = include_str!("../recipes/root.sh");
+const RECIPE: &str = concat!(
+    include_str!("../recipes/tested.sh"),
+    include_str!("../recipes/root.sh")
+);
 
 pub struct Root {
     /// The root as it is in the cache, with nothing mounted on it.
@@ -65,6 +68,9 @@ impl Root {
         let extended = (!packages.is_empty()).then(|| Self::extend(cache, &base, packages));
         let root = Self::mount(base, extended.transpose()?)?;
         sandbox::make_read_only(&root.mounted)?;
+        if let Ok(warning) = fs::read_to_string(root.path("/etc/untested")) {
+            say!("{}", warning.trim_end());
+        }
         Ok(root)
     }
 
@@ -141,7 +147,13 @@ impl Root {
 
     /// A command in the root. Of the host's environment it gets only what cannot change a build.
     pub fn command_in(&self, directory: &str, program: impl AsRef<OsStr>) -> Command {
-        let passed = ["TERM", "http_proxy", "https_proxy", "no_proxy"];
+        let passed = [
+            "TERM",
+            "http_proxy",
+            "https_proxy",
+            "no_proxy",
+            "RNIC_LAB_SNAPSHOT",
+        ];
         let mut command = Command::new("unshare");
         command
             .env_clear()

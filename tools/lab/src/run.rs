@@ -7,7 +7,9 @@
 
 use std::{
     ffi::OsString,
-    fs, thread,
+    fs,
+    path::PathBuf,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -16,7 +18,6 @@ use anyhow::{ensure, Result};
 use crate::{
     cache::Cache,
     guest::{Config, Guest},
-    kernel::Kernel,
     net::{self, Capture},
     node::Node,
     options::RunOptions,
@@ -25,7 +26,6 @@ use crate::{
     qemu,
     root::{Root, CONTROL, RUN, SHARE},
     say, ssh,
-    stage::Builder,
     status::{MISUSE, TIMED_OUT},
 };
 
@@ -42,19 +42,14 @@ const MAX_REASONS: usize = 20;
 pub fn run(
     cache: &Cache,
     root: &Root,
-    kernel: &Kernel,
-    builder: &Builder,
+    model: Option<PathBuf>,
     options: &RunOptions,
     command: Option<&[OsString]>,
 ) -> Result<u8> {
-    kernel.prepare_images(cache, root)?;
     let accel = options
         .accel
         .map_or_else(|| qemu::detect_accel(cache, root), Ok)?;
     cache.prune()?;
-    builder.stage_tests()?;
-    let has_rnic = options.nodes.0.iter().any(|node| node.kind.has_model());
-    let model = has_rnic.then(|| builder.stage_rnic()).transpose()?;
 
     fs::create_dir(root.path(CONTROL))?;
     if let Some(control) = &options.control {

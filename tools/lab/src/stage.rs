@@ -47,34 +47,66 @@ replace-with = 'vendor'
 directory = 'cargo/vendor'
 ";
 
+/// Builds the model on the host, and returns its program.
+pub fn build_model() -> Result<PathBuf> {
+    let _lock = lock("model")?;
+    let mut cargo = host_cargo()?;
+    cargo.args([
+        "build",
+        "--release",
+        "--package=rnic-model",
+        "--target-dir=target",
+    ]);
+    step("building rnic-model", &mut cargo)?;
+    Ok(checkout()?.join("tools/target/release/rnic-model"))
+}
+
+fn checkout() -> Result<PathBuf> {
+    let lab = Path::new(env!("CARGO_MANIFEST_DIR"));
+    Ok(lab.join("../..").canonicalize()?)
+}
+
+fn build_folder() -> Result<PathBuf> {
+    let folder = checkout()?.join(BUILD_FOLDER);
+    fs::create_dir_all(&folder)?;
+    Ok(folder)
+}
+
+/// Hold it until the product has been copied, or another lab's build may replace that midway.
+fn lock(product: &str) -> Result<Flock<File>> {
+    cache::lock(&build_folder()?.join(format!("{product}.lock")))
+}
+
+fn host_cargo() -> Result<Command> {
+    let mut cargo = Command::new("cargo");
+    cargo.current_dir(checkout()?.join("tools"));
+    Ok(cargo)
+}
+
 pub struct Builder<'a> {
     root: &'a Root,
     checkout: PathBuf,
-    kernel: &'a Kernel,
+    bin: PathBuf,
 }
 
 impl<'a> Builder<'a> {
     /// Mounts the checkout and its build folder in the root.
-    pub fn open(root: &'a Root, kernel: &'a Kernel) -> Result<Self> {
-        let checkout = Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join("../..")
-            .canonicalize()?;
-        let out = checkout.join(BUILD_FOLDER);
-        fs::create_dir_all(&out)?;
+    pub fn open(root: &'a Root) -> Result<Self> {
+        let (checkout, bin) = (checkout()?, root.path(STAGE).join("bin"));
         root.bind(&checkout, SOURCE)?;
-        root.bind_writable(&out, OUT)?;
+        root.bind_writable(&build_folder()?, OUT)?;
+        fs::create_dir_all(&bin)?;
+        fs::create_dir(bin.with_file_name("src"))?;
         Ok(Self {
             root,
             checkout,
-            kernel,
+            bin,
         })
     }
 
-    /// Fills [`STAGE`] with the test programs, which run on every kind of node.
-    pub fn stage_tests(&self) -> Result<()> {
-        let bin = self.root.path(STAGE).join("bin");
-        fs::create_dir_all(&bin)?;
-        fs::create_dir(bin.with_file_name("src"))?;
+    /// Puts the test programs in [`STAGE`], and with `rnic` the provider.
+    pub fn stage_programs(&self, rnic: bool) -> Result<()> {
+        let bin = &self.bin;
         for script in ["rnic-node", "rnic-restart"] {
             fs::copy(
                 self.checkout.join("tools/lab/guest").join(script),
@@ -83,8 +115,7 @@ impl<'a> Builder<'a> {
         }
         // Under this name the relays of `guest/init` escape a command's `killall dd`.
         symlink("/usr/bin/dd", bin.with_file_name("lab-relay"))?;
-        self.stage_module("rnic_ktest", "tools/ktest")?;
-        let _lock = self.lock("crates")?;
+        let _lock = lock("crates")?;
         for file in fs::read_dir(self.guest_crate("rnic-verbs-tests")?)? {
             let file = file?;
             let metadata = file.metadata()?;
@@ -93,56 +124,44 @@ impl<'a> Builder<'a> {
                 fs::copy(file.path(), bin.join(file.file_name()))?;
             }
         }
+        if rnic {
+            let built = self.guest_crate("rnic-provider")?;
+            fs::copy(
+                built.join("librnic_provider.so"),
+                bin.with_file_name("librnic-rdmav34.so"),
+            )?;
+        }
         Ok(())
     }
 
-    /// Adds the driver, the provider and rnic-ctl to [`STAGE`], and returns the model's program.
-    pub fn stage_rnic(&self) -> Result<PathBuf> {
-        self.stage_module("rnic", "")?;
-        let stage = self.root.path(STAGE);
-        let lock = self.lock("crates")?;
-        let provider = self
-            .guest_crate("rnic-provider")?
-            .join("librnic_provider.so");
-        fs::copy(provider, stage.join("librnic-rdmav34.so"))?;
-        drop(lock);
+    /// Puts the kernel's options and its test module in [`STAGE`], and with `rnic` the driver.
+    pub fn stage_modules(&self, kernel: &Kernel, rnic: bool) -> Result<()> {
+        fs::copy(kernel.config(self.root), self.bin.with_file_name("config"))?;
+        self.stage_module(kernel, "rnic_ktest", "tools/ktest")?;
+        if rnic {
+            self.stage_module(kernel, "rnic", "")?;
+        }
+        Ok(())
+    }
 
-        let _lock = self.lock("model")?;
-        let mut cargo = self.host_cargo();
-        cargo.args([
-            "build",
-            "--release",
-            "--package=rnic-model",
-            "--target-dir=target",
-        ]);
-        step("building rnic-model", &mut cargo)?;
-        let built = self.checkout.join("tools/target/release");
-        fs::copy(built.join("rnic-ctl"), stage.join("bin/rnic-ctl"))?;
-        Ok(built.join("rnic-model"))
+    /// Puts the rnic-ctl that was built with `model` in [`STAGE`].
+    pub fn stage_control(&self, model: &Path) -> Result<()> {
+        let _lock = lock("model")?;
+        fs::copy(model.with_file_name("rnic-ctl"), self.bin.join("rnic-ctl"))?;
+        Ok(())
     }
 
     /// Gives the root's cargo every crate that the workspace uses.
     pub fn vendor(&self) -> Result<()> {
         let home = self.root.path(OUT).join("cargo");
-        let _lock = self.lock("vendor")?;
+        let _lock = lock("vendor")?;
         let lock_file = fs::read(self.checkout.join("tools/Cargo.lock"))?;
         unless_current(&home, &key(&[lock_file]), || {
             fs::write(home.join("config.toml"), CARGO_CONFIG)?;
-            let mut cargo = self.host_cargo();
+            let mut cargo = host_cargo()?;
             cargo.args(["vendor", "--respect-source-config", "--versioned-dirs"]);
             step("fetching crates", cargo.arg(home.join("vendor")))
         })
-    }
-
-    /// Hold it until the product has been copied, or another lab's build may replace that midway.
-    fn lock(&self, product: &str) -> Result<Flock<File>> {
-        cache::lock(&self.checkout.join(format!("{BUILD_FOLDER}/{product}.lock")))
-    }
-
-    fn host_cargo(&self) -> Command {
-        let mut cargo = Command::new("cargo");
-        cargo.current_dir(self.checkout.join("tools"));
-        cargo
     }
 
     /// Builds a crate against the guests' libraries, and returns the folder of the results.
@@ -154,19 +173,19 @@ impl<'a> Builder<'a> {
         Ok(self.root.path(OUT).join("target/release"))
     }
 
-    fn stage_module(&self, name: &str, folder: &str) -> Result<()> {
+    fn stage_module(&self, kernel: &Kernel, name: &str, folder: &str) -> Result<()> {
         let source = format!("{SOURCE}/{folder}");
         let source = source.trim_end_matches('/');
-        let out = format!("{OUT}/{}/{name}", self.kernel.id);
+        let out = format!("{OUT}/{}/{name}", kernel.id);
         let what = format!("building {name}.ko");
-        let _lock = self.lock(&format!("{}-{name}", self.kernel.id))?;
+        let _lock = lock(&format!("{}-{name}", kernel.id))?;
         let build = |mut make: Command, source: &Path, out: &Path| {
             make.arg(format!("M={}", source.display()))
                 .arg(format!("MO={}", out.display()))
                 .args(["CONFIG_INFINIBAND_RNIC=m", "-j2", "modules"]);
             step(&what, &mut make)
         };
-        if let Some(tree) = &self.kernel.tree {
+        if let Some(tree) = &kernel.tree {
             build(tree.make(), &self.root.path(source), &self.root.path(&out))?;
         } else {
             // Kbuild takes seconds to find that there is nothing to do. A module of `tools/` may

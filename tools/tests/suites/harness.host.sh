@@ -41,6 +41,9 @@ check_output 'all has every run' \
 	$'^ok lab exec --kernel debug .*lab run [^\n]* debug .*short form.*ok host in all.*\n3 passed' run --tier=all
 check_output 'a named suite has every run' $'\n2 passed' run guest
 check_output 'unless a tier is named too' $'\n1 passed' run guest --tier test
+suite light.host.sh 'echo ok with --kernel none'
+check_output 'a suite without a kernel prepares none' '^ok lab exec --kernel none ' run light
+check_output 'unless another needs one' '^ok lab exec --kernel stock ' run light host
 
 # refused NAME PATTERN LINE...
 refused() { suite wrong.sh "${@:3}" && check_fails "$1" "wrong.sh: .*$2" run wrong; }

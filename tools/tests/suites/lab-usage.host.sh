@@ -24,6 +24,7 @@ refused 'a file for --control' 'old.pcap is no folder' lab --control old.pcap --
 refused 'a folder for --pcap' '--pcap: \.: .*(folder|directory)' lab --pcap . -- true
 refused 'a capture in a missing folder' 'nowhere/a.pcap: No such' lab --pcap nowhere/a.pcap -- true
 refused 'an option for a package' 'not the name of a' lab --package=-oa=b -- true
+refused 'a guest without a kernel' 'needs a kernel' lab --kernel none -- true
 refused 'too many adapters' '5 is not in 1..=4' lab --adapters 5 -- true
 refused 'adapters for siw' 'need a node of the kind rnic' lab --nodes siw --adapters 2 -- true
 refused 'an open quote for the kernel' 'quote is not closed' lab --append 'a="b' -- true

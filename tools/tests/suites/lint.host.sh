@@ -1,13 +1,13 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
-# The linters. They run in the lab's build root, so that everyone has the same versions.
+# The linters that need no kernel. They run in the lab's build root, so that everyone has the same
+# versions.
 # tier: check
-# seconds: 100
+# seconds: 60
 [[ ${1-} == inside ]] ||
-	exec "$(dirname "$0")/../../rnic-lab" exec -- bash tools/tests/suites/lint.host.sh inside
+	exec "$(dirname "$0")/../../rnic-lab" exec --kernel none -- bash tools/tests/suites/lint.host.sh inside
 source "$(dirname "$0")/../lib.sh"
-out=/opt/rnic/out/lint
 
 mapfile -t files < <(find . \( -name .git -o -name target \) -prune -o -type f -print)
 mapfile -t rust < <(printf '%s\n' "${files[@]}" | grep '\.rs$')
@@ -25,12 +25,6 @@ all_contain() {
 	return $status
 }
 
-# Kbuild would repeat this each time. Any change to the sources has made the object file anew.
-document() {
-	[[ -e $out/rnic/rnic_main.o && $out/documented -nt $out/rnic/rnic_main.o ]] && return
-	make KDIR="$KDIR" MO=$out/rnic "${strict[@]}" rustdoc && touch $out/documented
-}
-
 check 'the sources are found' test ${#rust[@]} -gt 0 -a ${#shell[@]} -gt 0 || exit
 check rustfmt rustfmt --check "${rust[@]}"
 check shellcheck shellcheck --external-sources --source-path=SCRIPTDIR "${shell[@]}"
@@ -38,8 +32,4 @@ check 'licence tags' all_contain SPDX-License-Identifier "${rust[@]}" "${shell[@
 # With its default of 5 s, QEMU gives up for good on a model that a debugger has stopped.
 check "QEMU's arguments have the long timeout" all_contain x-msg-timeout "${qemu_users[@]}"
 check 'clippy: tools' env -C tools cargo clippy --frozen --workspace --all-targets -- -D warnings
-strict=(-j"$(nproc)" CLIPPY=1 KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror)
-check 'clippy: rnic.ko' make KDIR="$KDIR" MO=$out/rnic "${strict[@]}"
-check rustdoc document
-check Sphinx sphinx-build -q -W -E -C Documentation $out/html
-check 'clippy: rnic_ktest.ko' make -C "$KDIR" M="$PWD/tools/ktest" MO=$out/ktest "${strict[@]}"
+check Sphinx sphinx-build -q -W -E -C Documentation /opt/rnic/out/lint/html
