@@ -45,7 +45,8 @@ srp_serve() {
 	local gid group
 	modprobe ib_srpt
 	gid=$(<"/sys/class/infiniband/$RNIC_DEV/ports/1/gids/0")
-	group=$lio/srpt/0x${gid//:/}/tpgt_1
+	# A port that is named after the second half of its GID knows initiators by their address.
+	group=$lio/srpt/${gid:20}/tpgt_1
 	add_lun "$group"
 	echo 5555 >$lio/srpt/discovery_auth/rdma_cm_port
 	mkdir -p "$group/acls/${nodes[client]}/lun_0"

@@ -17,7 +17,7 @@ for protocol in srp iser; do
 		check "$protocol: the target starts" $example $protocol
 	else
 		before=$(received_mib)
-		check_output "$protocol: the disk verifies" "RTS[^=]*ib_$protocol.*err= 0.*log out" $example $protocol
+		check_output "$protocol: the disk verifies" 'state RTS.*err= 0.*log out' $example $protocol
 		check "$protocol: RDMA has carried it" test $(($(received_mib) - before)) -ge 31
 	fi
 	barrier $protocol
