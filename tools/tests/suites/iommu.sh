@@ -15,8 +15,9 @@ write_large_region() {
 	retry 60 eval 'ss -Htln sport = 18515 | grep -q .' && "${command[@]}" "$RNIC_ADDR" && wait $!
 }
 
+(($# == 0)) || rnic-verbs-tests "$@" || exit
 echo never >/sys/kernel/mm/transparent_hugepage/enabled
 check_output 'the adapter is behind the IOMMU' '^DMA' \
 	cat "/sys/class/infiniband/$RNIC_DEV/device/iommu_group/type"
 check_output 'a region of 81,920 pages carries data' '167772160 +5 ' write_large_region
-rnic-verbs-tests regions::page_lists "$@"
+rnic-verbs-tests regions::page_lists

@@ -19,18 +19,22 @@ fn every_byte_of_two_gib(side: &Side) -> Outcome {
         let name = side.recv_remote();
         for (piece, offset) in pieces.clone() {
             c.run(Op::Write(name.at(offset)), &[c.memory.put(0, piece)]);
+            side.sync();
         }
         for (piece, offset) in pieces {
             c.run(Op::Read(name.at(offset)), &[c.memory.sge(0, MIB)]);
             c.memory.assert_holds(0, piece);
+            side.sync();
         }
-        side.sync();
     } else {
-        let buffer = Buffer::untouched(PIECES * MIB)?;
+        let buffer = Buffer::new(PIECES * MIB)?;
         let region = Region::new(&c.pd, &buffer, 0..buffer.size(), ALL_RIGHTS)?;
         side.send_remote(region.remote(0));
-        side.sync();
-        pieces.for_each(|(piece, offset)| buffer.assert_holds(offset, piece));
+        (0..PIECES).for_each(|_| side.sync());
+        for (piece, offset) in pieces {
+            buffer.assert_holds(offset, piece);
+            side.sync();
+        }
     }
     Ok(())
 }
