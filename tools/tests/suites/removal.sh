@@ -33,7 +33,13 @@ start_loads() {
 	nvme_start_load && retry 30 listens_cm || return
 	rping -c -a "$RNIC_ADDR" -p "$PORT" -S 4000 -V -v &>"$SCRATCH/client" &
 	users+=($!)
-	retry 30 has "$SCRATCH/client" 'rdma-ping-3:' && retry 30 has "$SCRATCH/events" 'async event FD'
+	retry 30 has "$SCRATCH/client" 'rdma-ping-3:' && retry 30 has "$SCRATCH/events" 'async event FD' ||
+		fail_with show_users
+}
+
+show_users() {
+	cut -c 1-80 "$SCRATCH"/{events,server,client}
+	ps -Lo stat,time,wchan:32,comm -p "${users[*]} $nvme_load"
 }
 
 show_nvme() {

@@ -12,6 +12,7 @@ use std::{
     net::IpAddr,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    process::Command,
     ptr,
     rc::Rc,
     sync::OnceLock,
@@ -112,7 +113,7 @@ impl Device {
         fs::write(driver.join("bind"), address)
     }
 
-    /// Waits until the device is there, with an active port.
+    /// Waits until the device is there, with an active port, and programs can open it.
     #[track_caller]
     pub fn wait_until_active() {
         let state = Self::sysfs().join("ports/1/state");
@@ -121,6 +122,13 @@ impl Device {
                 .ok()?
                 .contains("ACTIVE")
                 .then_some(())
+        });
+        // Renaming waits until ib_core has shown it to uverbs and rdma_cm.
+        let name = Self::name();
+        let mut rename = Command::new("rdma");
+        rename.args(["dev", "set", &name, "name", &name]);
+        until("a usable device", || {
+            rename.status().ok()?.success().then_some(())
         });
     }
 

@@ -38,7 +38,8 @@ pub mod roce {
             Ok(Self { file, region })
         }
 
-        /// Runs `body` beside threads that take pages away in ways which lose no data.
+        /// Runs `body` beside threads that take pages away in ways which lose no data. They
+        /// slow down, since no request ends while its pages go faster than the kernel finds them.
         fn churning<T>(&self, body: impl FnOnce() -> T) -> T {
             let (shared, private) = (
                 self.region.pages(0..HALF),
@@ -53,17 +54,20 @@ pub mod roce {
                 &|| private.stay_still_in_a_child(4 * PAUSE),
             ];
             thread::scope(|scope| {
-                for (index, change) in changes.into_iter().enumerate() {
-                    let done = &done;
+                let changers = [0, 1, 2, 3].map(|index| {
+                    let (done, change) = (&done, changes[index]);
                     scope.spawn(move || {
+                        let mut pause = 8 * PAUSE;
                         while !done.load(Relaxed) {
                             assert!(change(), "change {index} has failed");
-                            sleep(8 * PAUSE);
+                            thread::park_timeout(pause);
+                            pause += pause / 2;
                         }
-                    });
-                }
+                    })
+                });
                 let result = body();
                 done.store(true, Relaxed);
+                changers.iter().for_each(|own| own.thread().unpark());
                 result
             })
         }
@@ -76,9 +80,9 @@ pub mod roce {
             let (region, invalidated) = (&arena.region, Counter::start("pages_invalidated"));
             side.send_remote(region.remote(0));
             let (remote, all) = (side.recv_remote(), region.sge(0, 2 * HALF));
-            arena.churning(|| {
-                for round in 0..20 {
-                    let [written, sent] = [0, 1].map(|n| pattern(2 * round + n, 2 * HALF));
+            for round in 0..20 {
+                let [written, sent] = [0, 1].map(|n| pattern(2 * round + n, 2 * HALF));
+                arena.churning(|| {
                     if side.active {
                         c.run(Op::Write(remote), &[c.memory.put(0, &written)]);
                         c.run(Op::Read(remote), &[all]);
@@ -88,9 +92,9 @@ pub mod roce {
                         c.receives(&c.receive(&[all]), sent.len());
                         region.assert_holds(0, &sent);
                     }
-                    side.sync();
-                }
-            });
+                });
+                side.sync();
+            }
             assert!(invalidated.gain() > 0);
         }
         Ok(())
@@ -144,8 +148,8 @@ pub mod roce {
                 Op::Write(arena.region.remote(0)),
                 [end.memory.put(0, &pattern(0, 2 * HALF))],
             );
+            end.run(write.clone(), &source);
             arena.churning(|| {
-                end.run(write.clone(), &source);
                 far.send([]);
                 loop {
                     while end.qp.post(&[Request::new(write.clone(), &source)]).is_ok() {}
