@@ -13,10 +13,10 @@ _start_kernel_consumer() {
 	done
 }
 
-# Whether a user consumer, the kernel consumer or the driver finds fault with the adapter. The user
-# consumer is cut off, since after a lie it may wait for long.
+# _is_found_out SECONDS FILTER...: whether a user consumer, the kernel consumer or the driver finds
+# fault with the adapter. The user consumer is cut off, since after a lie it may wait for long.
 _is_found_out() {
-	timeout -s KILL 6 rnic-verbs-tests "$@" &>"$SCRATCH/user"
+	timeout -s KILL "$1" rnic-verbs-tests "${@:2}" &>"$SCRATCH/user"
 	grep '^not ok' "$SCRATCH/user" || dmesg | grep -E 'halting the adapter|rnic_ktest: not ok'
 }
 
@@ -27,7 +27,7 @@ _honest_adapter_passes() {
 	local ends
 	insmod /opt/rnic/rnic_ktest.ko && forget_messages || return
 	_start_kernel_consumer
-	wait "${ends[0]}" && wait "${ends[1]}" && ! _is_found_out srq::resizing && grep '^ok' "$SCRATCH/user"
+	wait "${ends[0]}" && wait "${ends[1]}" && ! _is_found_out 120 srq::resizing && grep '^ok' "$SCRATCH/user"
 }
 
 # The consumers may fail, but must end. Many lies are harmless, so they go on until one has shown.
@@ -35,7 +35,7 @@ _survives_lies() {
 	local ends status=0
 	forget_messages && rnic-ctl lie "$1" || return
 	_start_kernel_consumer
-	retry 120 _is_found_out connecting:: srq:: || fail_with echo 'no lie has shown' || status=1
+	retry 120 _is_found_out 6 connecting:: srq:: || fail_with echo 'no lie has shown' || status=1
 	rnic-ctl clear && retry 60 _answers || return
 	# A lie may have hidden a completion, which only a reset then brings out.
 	forget_messages && rnic-ctl fatal && await_message 'has been restarted' || return
