@@ -94,7 +94,8 @@ impl Umem {
             _parent: unsafe { parent(user.device) },
         };
         // SAFETY: The umem is valid, and not shared yet.
-        let best = unsafe { c::ib_umem_find_best_pgsz(this.raw.as_ptr(), page_sizes as _, iova) };
+        let best =
+            unsafe { c::ib_umem_find_best_pgsz(this.raw.as_ptr(), page_sizes as usize, iova) };
         this.page_size = best as u64;
         if this.page_size == 0 {
             return Err(EINVAL);

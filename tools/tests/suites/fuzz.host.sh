@@ -8,9 +8,9 @@ source "$(dirname "$0")/../lib.sh"
 cd "$(dirname "$0")/../.." || exit
 
 for target in commands work wire roce; do
-	check_output "libFuzzer runs $target" "^ok $target: .* reach [0-9]{4,} edges" \
+	check_output "libFuzzer runs $target" $'\n'"ok $target: .* reach [0-9]{4,} edges" \
 		tests/fuzz --guided --seconds 3 "$target"
 done
-check_output 'an input runs again' '^ok roce: passed' tests/fuzz --input "$PWD/Cargo.toml" roce
+check_output 'an input runs again' $'\nok roce: passed' tests/fuzz --input "$PWD/Cargo.toml" roce
 check 'clippy: tools/fuzz' cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target -- \
 	-D warnings -D clippy::undocumented_unsafe_blocks

@@ -33,8 +33,8 @@ start_loads() {
 	nvme_start_load && retry 30 listens_cm || return
 	rping -c -a "$RNIC_ADDR" -p "$PORT" -S 4000 -V -v &>"$SCRATCH/client" &
 	users+=($!)
-	retry 30 has "$SCRATCH/client" 'rdma-ping-3:' && retry 30 has "$SCRATCH/events" 'async event FD' ||
-		fail_with show_users
+	retry 30 has "$SCRATCH/client" 'rdma-ping-3:' || fail_with show_users || return
+	retry 30 has "$SCRATCH/events" 'async event FD'
 }
 
 show_users() {
