@@ -94,8 +94,7 @@ nvme_start_load() {
 	fio --name=load --filename="/dev/$NVME_DISK" --direct=1 --ioengine=psync --thread \
 		--numjobs=8 --size=256k --offset_increment=256k --group_reporting --exitall_on_error \
 		--rw=randwrite --bs=32k --loops=1000000 --verify=crc32c --verify_fatal=1 \
-		--verify_state_save=0 --aux-path="$nvme_load_folder" \
-		--trigger-file="$nvme_load_folder/stop" &>"$nvme_load_folder/log" &
+		--verify_state_save=0 --aux-path="$nvme_load_folder" &>"$nvme_load_folder/log" &
 	nvme_load=$!
 	nvme_await_passes 1
 }
@@ -114,11 +113,13 @@ nvme_has_read() {
 
 # nvme_stop_load: prints fio's errors, and fails if there were any.
 nvme_stop_load() {
-	: >"$nvme_load_folder/stop"
+	# Not --trigger-file, on which fio saves the state of running threads, and may crash.
+	kill "$nvme_load" 2>/dev/null || true
 	local status=0
 	wait "$nvme_load" || status=$?
 	grep -E 'err=|error|verify|issued' "$nvme_load_folder/log"
-	return $status
+	# The signal makes its status 128.
+	((status == 0 || status == 128)) && grep -q 'err= 0:' "$nvme_load_folder/log"
 }
 
 # nvme_reconnections: prints how often the kernel has reconnected a controller.
