@@ -45,12 +45,12 @@ srp_serve() {
 	local gid group
 	modprobe ib_srpt
 	gid=$(<"/sys/class/infiniband/$RNIC_DEV/ports/1/gids/0")
-	# A port that is named after the second half of its GID knows initiators by their address.
+	# Under the second half of its GID, a port knows initiators by the address that they connect to.
 	group=$lio/srpt/${gid:20}/tpgt_1
 	add_lun "$group"
 	echo 5555 >$lio/srpt/discovery_auth/rdma_cm_port
-	mkdir -p "$group/acls/${nodes[client]}/lun_0"
-	ln -s "$group/lun/lun_0" "$group/acls/${nodes[client]}/lun_0"
+	mkdir -p "$group/acls/$RNIC_ADDR/lun_0"
+	ln -s "$group/lun/lun_0" "$group/acls/$RNIC_ADDR/lun_0"
 	echo 1 >"$group/enable"
 	cat /sys/module/ib_srpt/parameters/srpt_service_guid
 }
