@@ -3,13 +3,15 @@
 //! Connections on which nothing moves: how long they last, and what the host's sockets hold.
 
 use super::rig::*;
-use std::{io::Write as _, os::fd::AsRawFd as _};
+use nix::sys::socket::{getpeername, SockaddrIn};
+use std::{fs, io::Write as _, os::fd::AsRawFd as _};
 
 /// The connections that keep the host's own buffer sizes, and the size for the others.
 const SELF_TUNING: usize = 16;
 const BUFFER: u64 = 128 << 10;
 /// The most in one write of the adapter, which a socket may hold on top of that.
 const ONE_WRITE: u64 = 584 << 10;
+const SO_BUF_LOCK: libc::c_int = 72;
 
 /// The bytes in one of the queues of the peer's socket.
 fn queued(peer: &Peer, request: libc::Ioctl) -> u64 {
@@ -18,6 +20,20 @@ fn queued(peer: &Peer, request: libc::Ioctl) -> u64 {
     let result = unsafe { libc::ioctl(peer.0.as_raw_fd(), request, &mut count) };
     assert_eq!(result, 0);
     count as u64
+}
+
+/// Whether the adapter's end of this connection leaves the sizes of its buffers to the host.
+fn is_self_tuning(peer: &Peer) -> bool {
+    let address = peer.0.local_addr().unwrap();
+    let is_its = |fd: &_| getpeername(*fd).is_ok_and(|far: SockaddrIn| address == far.into());
+    let files = fs::read_dir("/proc/self/fd").unwrap();
+    let mut fds = files.filter_map(|file| file.ok()?.file_name().to_str()?.parse().ok());
+    let (fd, mut locks, mut size) = (fds.find(is_its).unwrap(), 0 as libc::c_int, 4);
+    let value = (&raw mut locks).cast();
+    // SAFETY: The option is one `int`, as `size` says.
+    let result = unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, SO_BUF_LOCK, value, &mut size) };
+    assert_eq!(result, 0);
+    locks == 0
 }
 
 /// Makes connections, each of which `stall` fills. It returns what the adapter's socket holds.
@@ -35,8 +51,10 @@ fn assert_few_hold_much(
         peers.push(peer);
         host.advance(timing::QP_WATCH);
     }
-    let (first, others) = held.split_at(SELF_TUNING);
-    assert!(first.iter().any(|&held| held > most), "none has grown");
+    // Whether the host then enlarges a buffer depends on its kernel, and on timing.
+    let tuning = (0..count).filter(|&index| is_self_tuning(&peers[index]));
+    assert_eq!(Vec::from_iter(tuning), Vec::from_iter(0..SELF_TUNING));
+    let others = &held[SELF_TUNING..];
     // The counters are the whole adapter's, so a late write of one socket may count for another.
     let mean = others.iter().sum::<u64>() / others.len() as u64;
     assert!(mean <= most, "the others hold {mean} bytes each");
