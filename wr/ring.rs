@@ -54,9 +54,10 @@ pub struct Corrupt;
 /// Where a ring lies in its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ring {
-    base: usize,
+    // Each QP has four of these, so they are kept small. The limits keep every ring below 4 GiB.
+    base: u32,
     depth: u32,
-    slot_size: usize,
+    slot_size: u32,
 }
 
 impl Ring {
@@ -65,39 +66,41 @@ impl Ring {
         Self {
             base: 0,
             depth: depth.next_power_of_two(),
-            slot_size: slot_size.next_power_of_two(),
+            slot_size: slot_size.next_power_of_two() as u32,
         }
     }
 
     /// The same ring, placed in the same memory after `other`.
     pub const fn after(self, other: Self) -> Self {
         Self {
-            base: other.end().next_multiple_of(self.header_size()),
+            base: other.end().next_multiple_of(self.header_size()) as u32,
             ..self
         }
     }
 
+    #[inline]
     pub const fn base(&self) -> usize {
-        self.base
+        self.base as usize
     }
 
     pub const fn depth(&self) -> u32 {
         self.depth
     }
 
+    #[inline]
     pub const fn slot_size(&self) -> usize {
-        self.slot_size
+        self.slot_size as usize
     }
 
     /// The offset just past the last slot.
     pub const fn end(&self) -> usize {
-        self.base + self.header_size() + self.depth as usize * self.slot_size
+        self.base() + self.header_size() + self.depth as usize * self.slot_size()
     }
 
     /// A whole number of slots, so that no slot crosses a page.
     const fn header_size(&self) -> usize {
-        if self.slot_size > HEADER_SIZE {
-            self.slot_size
+        if self.slot_size() > HEADER_SIZE {
+            self.slot_size()
         } else {
             HEADER_SIZE
         }
@@ -112,17 +115,17 @@ impl Ring {
     /// The offset of entry `index`.
     #[inline]
     pub const fn slot(&self, index: u32) -> usize {
-        self.base + self.header_size() + self.position(index) * self.slot_size
+        self.base() + self.header_size() + self.position(index) * self.slot_size()
     }
 
     #[inline]
     pub fn load(&self, memory: &impl Memory, word: Word) -> u32 {
-        memory.load(self.base + word as usize)
+        memory.load(self.base() + word as usize)
     }
 
     #[inline]
     pub fn store(&self, memory: &impl Memory, word: Word, value: u32) {
-        memory.store(self.base + word as usize, value);
+        memory.store(self.base() + word as usize, value);
     }
 
     /// Copies the start of entry `index`.
@@ -213,7 +216,7 @@ impl Producer {
     /// Goes on in another ring, with the last `keep` entries copied to the same indices there.
     pub fn move_to(&mut self, from: &impl Memory, ring: Ring, to: &impl Memory, keep: u32) {
         let mut buffer = [0; HEADER_SIZE];
-        let entry = &mut buffer[..ring.slot_size.min(HEADER_SIZE)];
+        let entry = &mut buffer[..ring.slot_size().min(HEADER_SIZE)];
         for index in (1..=keep).map(|back| self.index.wrapping_sub(back)) {
             from.read(self.ring.slot(index), entry);
             to.write(ring.slot(index), entry);
