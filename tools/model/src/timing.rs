@@ -21,18 +21,24 @@ pub const RETRY_FLOOR: Duration = Duration::from_secs(3);
 pub const RNR_FLOOR: Duration = Duration::from_millis(250);
 /// When the Ethernet port has had no room for this long, what QPs send counts as lost.
 pub const LINK_STUCK: Duration = Duration::from_secs(1);
+/// A QP keeps its bursts short for this long after a fault in a region that keeps losing pages.
+/// It outlasts the longest RNR delay.
+pub const SHORT_BURSTS: Duration = Duration::from_secs(1);
 /// The first and the longest pause before another look at a full ring.
 pub const FULL_RING: (Duration, Duration) = (Duration::from_micros(200), Duration::from_millis(50));
 
 /// Pauses that double while a ring stays full.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Backoff(Duration);
+pub(crate) struct Backoff {
+    micros: u32,
+}
 
 impl Backoff {
     /// The next pause. They start anew if the ring has taken anything since the last.
     pub(crate) fn pause(&mut self, progress: bool) -> Duration {
-        let doubled = if progress { Duration::ZERO } else { self.0 * 2 };
-        self.0 = doubled.clamp(FULL_RING.0, FULL_RING.1);
-        self.0
+        let doubled = if progress { 0 } else { self.micros * 2 };
+        let pause = Duration::from_micros(doubled.into()).clamp(FULL_RING.0, FULL_RING.1);
+        self.micros = pause.as_micros() as u32;
+        pause
     }
 }

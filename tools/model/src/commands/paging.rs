@@ -20,10 +20,7 @@ impl Rnic {
     pub(super) fn page_fault_resume(&mut self, request: &PageFaultResume) -> Result {
         let core = &mut self.core;
         let table = core.memory.keys.page_table(request.stag_index.get())?;
-        let (stag, fault) = (
-            table.stag,
-            table.faults.pop_front().ok_or(Status::NOT_FOUND)?,
-        );
+        let (stag, fault) = (table.stag, table.end_fault().ok_or(Status::NOT_FOUND)?);
         // This verb must not be refused, so it leads to no event while those are congested.
         let dropped = match core.queues.events.is_congested() {
             true => std::mem::take(&mut table.faults),

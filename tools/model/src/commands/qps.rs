@@ -109,7 +109,7 @@ impl Rnic {
                 receive_cq: cqs[1],
                 held: Default::default(),
                 waiting: None,
-                bad_page: None,
+                faulted: None,
                 owes_last_wqe: false,
                 last_work: core.schedule.now,
                 backoff: Backoff::default(),

@@ -41,29 +41,6 @@ impl Pages {
         Ok((start + within, self.size - within))
     }
 
-    /// Calls `visit` with each run of bus addresses in a range.
-    #[inline]
-    fn runs(
-        &self,
-        mut offset: u64,
-        length: usize,
-        mut visit: impl FnMut(u64, usize) -> Result<(), Unmapped>,
-    ) -> Result<(), Unmapped> {
-        let end = offset + length as u64;
-        let (mut start, mut run) = (0u64, 0);
-        while offset < end {
-            let (address, left) = self.locate(offset)?;
-            if start.checked_add(run) != Some(address) {
-                visit(start, run as usize)?;
-                (start, run) = (address, 0);
-            }
-            let part = left.min(end - offset);
-            run += part;
-            offset += part;
-        }
-        visit(start, run as usize)
-    }
-
     /// Appends a range to `list`.
     #[inline]
     pub fn gather(
@@ -73,11 +50,36 @@ impl Pages {
         write: bool,
         list: &mut SpanList,
     ) -> Result<(), Unmapped> {
-        match &self.table {
-            None => self.runs(offset, length, |at, run| dma.gather(at, run, write, list)),
-            Some(table) => table.gather(dma, (self.first + offset, length), write, list),
-        }
+        let visit = |address, run| dma.gather(address, run, write, list);
+        let Some(table) = &self.table else {
+            return runs((offset, length), |at| self.locate(at), visit);
+        };
+        let range = (self.first + offset, length);
+        runs(range, table.locator(range, write), visit)
     }
+}
+
+/// Calls `visit` with each run of bus addresses in a range. `locate` gets each block in turn, and
+/// answers as [`Pages::locate`].
+#[inline]
+fn runs(
+    (mut offset, length): (u64, usize),
+    mut locate: impl FnMut(u64) -> Result<(u64, u64), Unmapped>,
+    mut visit: impl FnMut(u64, usize) -> Result<(), Unmapped>,
+) -> Result<(), Unmapped> {
+    let end = offset + length as u64;
+    let (mut start, mut run) = (0u64, 0);
+    while offset < end {
+        let (address, left) = locate(offset)?;
+        if start.checked_add(run) != Some(address) {
+            visit(start, run as usize)?;
+            (start, run) = (address, 0);
+        }
+        let part = left.min(end - offset);
+        run += part;
+        offset += part;
+    }
+    visit(start, run as usize)
 }
 
 /// Where a ring lies.
@@ -87,7 +89,8 @@ pub struct RingMemory(pub Arc<Pages>);
 impl RingMemory {
     /// The first `length` bytes of `pages`, if they are guest memory.
     pub fn new(dma: &Dma, pages: Arc<Pages>, length: usize) -> Result<Self> {
-        let mapped = pages.runs(0, length, |address, run| dma.check(address, run));
+        let check = |address, run| dma.check(address, run);
+        let mapped = runs((0, length), |at| pages.locate(at), check);
         mapped.and(Ok(Self(pages))).or(Err(Status::INVALID_ADDRESS))
     }
 

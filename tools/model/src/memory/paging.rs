@@ -6,13 +6,13 @@ use super::{
     keys::{Key, Keys, Kind, Owner},
     pages::Pages,
     regions::base,
-    Dma, SpanList, Unmapped,
+    Unmapped,
 };
 use crate::{QpId, Result};
 use rnic_wr::{
     cmd::{OdpRegister, PagesMap, PagesUnmap, StagReply, PAGE_READABLE, PAGE_WRITABLE},
     codes::MemFlags,
-    limits::{BLOCK_PAGES, MAX_BLOCKS, MAX_ODP_MRS, PAGE_SIZE},
+    limits::{BLOCK_PAGES, MAX_BLOCKS, MAX_FAULT_PAGES, MAX_ODP_MRS, PAGE_SIZE},
     status::Status,
 };
 use std::{
@@ -47,6 +47,9 @@ pub struct PageTable {
     blocks: BTreeMap<u64, Box<Block>>,
     /// The host has the first.
     pub faults: VecDeque<Fault>,
+    /// Rises when pages go during a fault, and falls with each fault. The host may be losing pages
+    /// as fast as it finds them, and then only short faults lead to progress.
+    contention: u32,
     pub stag: u32,
     pub user_context: u64,
 }
@@ -74,25 +77,29 @@ impl PageTable {
         })
     }
 
-    /// Appends a range to `list`.
-    pub(super) fn gather(
+    /// For each page of a range in turn: the bus address of an offset in it, and the bytes left.
+    #[inline]
+    pub(super) fn locator(
         &self,
-        dma: &Dma,
         (offset, length): (u64, usize),
         write: bool,
-        list: &mut SpanList,
-    ) -> Result<(), Unmapped> {
-        let (mut within, mut left) = (offset % PAGE, length as u64);
-        let (mut start, mut run) = (0u64, 0);
-        for page in self.lookup(pages_of(offset, length as u32), write) {
-            let (address, part) = (page.ok_or(Unmapped)? + within, left.min(PAGE - within));
-            if start.checked_add(run) != Some(address) {
-                dma.gather(start, run as usize, write, list)?;
-                (start, run) = (address, 0);
-            }
-            (run, left, within) = (run + part, left - part, 0);
+    ) -> impl FnMut(u64) -> Result<(u64, u64), Unmapped> + '_ {
+        let mut pages = self.lookup(pages_of(offset, length as u32), write);
+        move |at| {
+            let page = pages.next().flatten().ok_or(Unmapped)?;
+            Ok((page + at % PAGE, PAGE - at % PAGE))
         }
-        dma.gather(start, run as usize, write, list)
+    }
+
+    /// The most pages that a fault asks for. Two hold a packet.
+    pub fn reach(&self) -> u32 {
+        (MAX_FAULT_PAGES >> self.contention).max(2)
+    }
+
+    /// Takes the fault that the host is done with.
+    pub fn end_fault(&mut self) -> Option<Fault> {
+        self.contention = self.contention.saturating_sub(1);
+        self.faults.pop_front()
     }
 
     pub fn first_missing(&self, pages: Range<u64>, write: bool) -> Option<u64> {
@@ -224,6 +231,9 @@ impl Keys {
         }
         for index in &emptied {
             table.blocks.remove(index);
+        }
+        if removed > 0 && !table.faults.is_empty() {
+            table.contention = (table.contention + 2).min(MAX_FAULT_PAGES.ilog2());
         }
         self.blocks -= emptied.len() as u32;
         Ok(removed)

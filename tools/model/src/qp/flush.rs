@@ -20,7 +20,7 @@ impl QpView<'_> {
     /// Forgets what concerned the QP's connection.
     pub fn disconnect(&mut self) {
         self.qp.sq.disconnect();
-        self.qp.bad_page = None;
+        self.qp.faulted = None;
         self.stop_waiting();
         self.audit.forget(self.qp.id());
     }

@@ -13,6 +13,7 @@ mod state;
 mod xrc;
 
 pub use audit::{Audit, Belief};
+pub use paging::Faulted;
 pub use requester::BATCH;
 pub use retries::Retries;
 pub use state::{Change, State};
@@ -90,8 +91,7 @@ pub struct Qp {
     pub held: Spare<Receive>,
     /// Since when a message has lacked a receive.
     pub waiting: Option<Instant>,
-    /// A region's key and a page of it that the host has said cannot be had.
-    pub bad_page: Option<(u32, u64)>,
+    pub faulted: Option<Box<Faulted>>,
     /// QP_LAST_WQE_REACHED has yet to be raised.
     pub owes_last_wqe: bool,
     pub last_work: Instant,

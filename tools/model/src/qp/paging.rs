@@ -2,15 +2,36 @@
 
 //! What a QP does about a page that its memory lacks. It asks the host, and only it waits.
 
-use super::QpView;
+use super::{Qp, QpView};
 use crate::{
     journal::Phase,
     memory::{pages_of, pieces, Fault, Owner},
     schedule::Timer,
-    timing::FULL_RING,
+    timing::{FULL_RING, SHORT_BURSTS},
 };
-use rnic_wr::{cmd::Counter, codes::MemFlags, limits::MAX_FAULT_PAGES, work::Sge};
+use rnic_wr::{cmd::Counter, codes::MemFlags, limits::PAGE_SIZE, work::Sge};
 use serde_json::json;
+use std::time::Instant;
+
+/// What a QP keeps of its page faults.
+#[derive(Default)]
+pub struct Faulted {
+    /// A region's key and a page of it that the host has said cannot be had.
+    bad_page: Option<(u32, u64)>,
+    /// The bytes that its last fault's pages are sure to hold, and until when that counts.
+    burst: Option<(u32, Instant)>,
+}
+
+impl Qp {
+    /// The most bytes whose pages a transport should need at once.
+    #[inline]
+    pub fn longest_burst(&self, now: Instant) -> u32 {
+        match self.faulted.as_ref().and_then(|own| own.burst) {
+            Some((bytes, until)) if now < until => bytes,
+            _ => u32::MAX,
+        }
+    }
+}
 
 /// The state of the pages that an access needs now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +61,8 @@ impl QpView<'_> {
             return Presence::Present;
         };
         let (wanted, needed) = (pages_of(offset, length), pages_of(offset, needed));
-        let within_reach = |first: u64| first..wanted.end.min(first + u64::from(MAX_FAULT_PAGES));
+        let reach = table.reach();
+        let within_reach = |first: u64| first..wanted.end.min(first + u64::from(reach));
         let near = needed.start..needed.end.max(within_reach(needed.start).end);
         let Some(page) = table.first_missing(near, write) else {
             return Presence::Present;
@@ -51,9 +73,12 @@ impl QpView<'_> {
             write,
         };
         let is_needed = needed.contains(&page);
-        if self.qp.bad_page == Some((table.stag, page)) {
+        let faulted = self.qp.faulted.get_or_insert_default();
+        let until = self.schedule.now + SHORT_BURSTS;
+        faulted.burst = Some(((reach - 1) * PAGE_SIZE as u32, until));
+        if faulted.bad_page == Some((table.stag, page)) {
             if is_needed {
-                self.qp.bad_page = None;
+                faulted.bad_page = None;
                 return Presence::Unavailable;
             }
         } else if !table.has_room() || self.queues.events.is_congested() {
@@ -102,7 +127,7 @@ impl QpView<'_> {
     /// The host is done with a fault of this QP's in the region `stag`.
     pub fn resume(&mut self, stag: u32, fault: &Fault, failed: bool) {
         if failed && self.is_connected() {
-            self.qp.bad_page = Some((stag, fault.pages.start));
+            self.qp.faulted.get_or_insert_default().bad_page = Some((stag, fault.pages.start));
         }
         self.wake();
     }

@@ -140,17 +140,19 @@ impl Roce {
     /// How many packets one may stand for. If the two ends of the local link differ in their MTUs,
     /// they find that out as they would on a wire.
     #[inline]
-    fn batch(&mut self, core: &Core, id: QpId) -> Result<u32> {
+    fn batch(&mut self, core: &mut Core, id: QpId) -> Result<u32> {
         let link = self.qps.link(id)?;
         let (mtu, peer) = (link.attributes.path_mtu, link.attributes.dest_qp.get());
         let local = link.route.is_some_and(|route| route.local) && !core.faults.wire.is_active();
-        let peer = self.qps.links.get(peer).and_then(Option::as_ref);
-        Ok(
-            match local && peer.is_some_and(|peer| peer.attributes.path_mtu == mtu) {
-                true => LOCAL_BYTES >> mtu.get().trailing_zeros(),
-                false => 1,
-            },
-        )
+        let other = self.qps.links.get(peer).and_then(Option::as_ref);
+        if !local || other.is_none_or(|other| other.attributes.path_mtu != mtu) {
+            return Ok(1);
+        }
+        let mut bytes = LOCAL_BYTES;
+        for end in [id, peer] {
+            bytes = bytes.min(core.qps.get(end)?.longest_burst(core.schedule.now));
+        }
+        Ok(bytes >> mtu.get().trailing_zeros())
     }
 
     #[inline]

@@ -179,6 +179,32 @@ fn no_page_is_touched_once_it_is_taken_away_even_under_loss() {
     assert!(moves > 50, "{moves}");
 }
 
+/// The host loses every page each time that it has found three more.
+#[test]
+fn a_transfer_ends_although_its_pages_are_never_all_there() {
+    for ((link, kind), side) in cases() {
+        let mut r = Rig::new(link, QpType::RC);
+        let (Move { paged, sink }, mut found) = (Move::start(&mut r, kind, side), 0);
+        let statuses = r.until(|pair| {
+            let host = pair.host(side);
+            if let Some((pages, _)) = host.fault(&paged) {
+                for page in pages {
+                    if found % 3 == 0 {
+                        host.unmap(paged.stag, 0..5).unwrap();
+                    }
+                    host.map(&paged, page..page + 1, READ_WRITE).unwrap();
+                    found += 1;
+                }
+                host.resume(paged.stag, false).unwrap();
+            }
+            assert!(found < 1000, "no progress");
+            Some(pair.statuses(0)).filter(|found| !found.is_empty())
+        });
+        assert_eq!(statuses, [Status::OK]);
+        sink.area.assert_holds(0, &pattern(LENGTH));
+    }
+}
+
 #[test]
 fn bad_requests_are_refused() {
     let mut h = Wire::new().host();

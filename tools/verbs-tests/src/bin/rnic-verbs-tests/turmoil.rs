@@ -38,9 +38,9 @@ pub mod roce {
             Ok(Self { file, region })
         }
 
-        /// Runs `body` beside threads that take pages away in ways which lose no data. They
-        /// slow down, since no request ends while its pages go faster than the kernel finds them.
-        fn churning<T>(&self, body: impl FnOnce() -> T) -> T {
+        /// Runs `body` beside threads that take pages away in ways which lose no data. Each
+        /// of their pauses is `slowing` times the last.
+        fn churning<T>(&self, slowing: f32, body: impl FnOnce() -> T) -> T {
             let (shared, private) = (
                 self.region.pages(0..HALF),
                 self.region.pages(HALF..2 * HALF),
@@ -61,7 +61,7 @@ pub mod roce {
                         while !done.load(Relaxed) {
                             assert!(change(), "change {index} has failed");
                             thread::park_timeout(pause);
-                            pause += pause / 2;
+                            pause = pause.mul_f32(slowing);
                         }
                     })
                 });
@@ -82,7 +82,8 @@ pub mod roce {
             let (remote, all) = (side.recv_remote(), region.sge(0, 2 * HALF));
             for round in 0..20 {
                 let [written, sent] = [0, 1].map(|n| pattern(2 * round + n, 2 * HALF));
-                arena.churning(|| {
+                // At a steady rate, the two sides' threads leave the debug kernel no time for faults.
+                arena.churning(1.5, || {
                     if side.active {
                         c.run(Op::Write(remote), &[c.memory.put(0, &written)]);
                         c.run(Op::Read(remote), &[all]);
@@ -148,8 +149,8 @@ pub mod roce {
                 Op::Write(arena.region.remote(0)),
                 [end.memory.put(0, &pattern(0, 2 * HALF))],
             );
-            end.run(write.clone(), &source);
-            arena.churning(|| {
+            arena.churning(1.0, || {
+                end.run(write.clone(), &source);
                 far.send([]);
                 loop {
                     while end.qp.post(&[Request::new(write.clone(), &source)]).is_ok() {}
