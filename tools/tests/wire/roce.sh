@@ -113,7 +113,7 @@ _use_nvme() {
 	nvme_connect "$SERVER_ADDRESS" --queue-size 16 || return
 	fio --filename="/dev/$NVME_DISK" --direct=1 --ioengine=libaio --iodepth="${NVME_DEPTH:-8}" --rw=randwrite --thread \
 		--verify=crc32c --verify_fatal=1 --verify_state_save=0 --randseed="$PORT" \
-		--name=mixed --bsrange=512-128k --size=1m
+		--name=mixed --bsrange="512-${NVME_LARGEST:-128k}" --size=1m
 	local status=$?
 	nvme_disconnect && return $status
 }
