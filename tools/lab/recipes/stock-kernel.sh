@@ -27,18 +27,26 @@ mkdir -p source build usr/lib
 tar -C source --strip-components=1 --no-same-owner -xf "apt/files/usr/src/linux-source-$series.tar.xz"
 cp "apt/files/usr/src/linux-headers-$release"/{.config,Module.symvers} build
 make -C source O="$PWD/build" KERNELRELEASE="$release" olddefconfig
-make -C build -j"$(nproc)" KERNELRELEASE="$release" modules_prepare
+# Without a vmlinux, modules get no BTF, and so its tools are not needed.
+make=(make -C build -j"$(nproc)" KERNELRELEASE="$release" CONFIG_DEBUG_INFO_BTF=)
+"${make[@]}" CONFIG_RUST= modules_prepare
 
 # An emulated guest is slow to decompress, so it gets the kernel and its modules unpacked.
-source/scripts/extract-vmlinux "$(find apt/files -type f -name 'vmlinuz*' -print -quit)" >vmlinux
-mv apt/files/usr/lib/modules usr/lib
-modules=usr/lib/modules/$release
-rm -rf "$modules"/{build,source} "$modules"/kernel/{sound,drivers/{gpu,media,net/wireless}}
-find "$modules" -name '*.ko.xz' -print0 | xargs -0 -n 200 -P "$(nproc)" unxz
+make_modules() {
+	local modules=usr/lib/modules/$release
+	source/scripts/extract-vmlinux "$(find apt/files -type f -name 'vmlinuz*' -print -quit)" >vmlinux
+	mv apt/files/usr/lib/modules usr/lib
+	rm -rf "$modules"/{build,source} "$modules"/kernel/{sound,drivers/{gpu,media,net/wireless}}
+	find "$modules" -name '*.ko.xz' -print0 | xargs -0 -n 200 -P "$(nproc)" nice unxz
 
-# Debian does not build siw.
-make -C build -j"$(nproc)" KERNELRELEASE="$release" CONFIG_RDMA_SIW=m \
-	M="$PWD/source/drivers/infiniband/sw/siw" MO="$PWD/apt/siw" modules
-strip --strip-debug -o "$modules/kernel/drivers/infiniband/sw/siw.ko" apt/siw/siw.ko
-depmod --basedir usr "$release"
+	# Debian does not build siw.
+	nice "${make[@]}" CONFIG_RDMA_SIW=m M="$PWD/source/drivers/infiniband/sw/siw" MO="$PWD/apt/siw" modules
+	strip --strip-debug -o "$modules/kernel/drivers/infiniband/sw/siw.ko" apt/siw/siw.ko
+	depmod --basedir usr "$release"
+}
+
+# The kernel's crates are built one after another, which leaves a core for the modules.
+make_modules &
+"${make[@]}" modules_prepare
+wait $!
 rm -rf apt

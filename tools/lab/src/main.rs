@@ -126,15 +126,14 @@ fn act(action: &Action) -> Result<u8> {
         return exec(&root, &builder, common, command.unwrap_or_default());
     };
     // So does much of preparing the kernel.
-    thread::scope(|scope| {
-        let programs = scope.spawn(|| {
-            kernel::prepare_disks(&cache, &root)?;
-            builder.stage_programs(rnic)
-        });
+    let modules = || {
         let kernel = Kernel::prepare(&cache, &root, &common.kernel)?;
-        kernel.prepare_boot(&cache, &root)?;
-        builder.stage_modules(&kernel, rnic)?;
-        programs.join().unwrap_or_else(|panic| resume_unwind(panic))
+        let boot = || kernel.prepare_boot(&cache, &root);
+        process::both(boot, || builder.stage_modules(&kernel, rnic))
+    };
+    process::both(modules, || {
+        kernel::prepare_disks(&cache, &root)?;
+        builder.stage_programs(rnic)
     })?;
     let model = model.map(|model| model.join().unwrap_or_else(|panic| resume_unwind(panic)));
     let model = model.transpose()?;

@@ -6,6 +6,7 @@ use std::{
     env,
     fs::{self, File},
     io::{BufRead, BufReader, Read},
+    panic::resume_unwind,
     process::{Child, Command, ExitStatus, Stdio},
     sync::mpsc::{self, RecvTimeoutError},
     thread,
@@ -87,6 +88,20 @@ pub fn step(what: &str, command: &mut Command) -> Result<()> {
         bail!("{what} failed ({status})");
     }
     Ok(())
+}
+
+/// Does two things at once, and returns the second's result. The first's failure comes first.
+pub fn both<T>(
+    first: impl FnOnce() -> Result<()> + Send,
+    second: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    thread::scope(|scope| {
+        let (first, second) = (scope.spawn(first), second());
+        first
+            .join()
+            .unwrap_or_else(|panic| resume_unwind(panic))
+            .and(second)
+    })
 }
 
 /// Waits until `done` says so, and returns whether that was in time.

@@ -18,7 +18,7 @@ use nix::fcntl::Flock;
 use crate::{
     cache::{self, key},
     kernel::Kernel,
-    process::step,
+    process::{both, step},
     root::{Root, KERNEL, OUT, SOURCE},
 };
 
@@ -137,11 +137,9 @@ impl<'a> Builder<'a> {
     /// Puts the kernel's options and its test module in [`STAGE`], and with `rnic` the driver.
     pub fn stage_modules(&self, kernel: &Kernel, rnic: bool) -> Result<()> {
         fs::copy(kernel.config(self.root), self.bin.with_file_name("config"))?;
-        self.stage_module(kernel, "rnic_ktest", "tools/ktest")?;
-        if rnic {
-            self.stage_module(kernel, "rnic", "")?;
-        }
-        Ok(())
+        let driver = || rnic.then(|| self.stage_module(kernel, "rnic", ""));
+        let tests = || self.stage_module(kernel, "rnic_ktest", "tools/ktest");
+        both(|| driver().unwrap_or(Ok(())), tests).map(drop)
     }
 
     /// Puts the rnic-ctl that was built with `model` in [`STAGE`].
@@ -167,8 +165,17 @@ impl<'a> Builder<'a> {
     /// Builds a crate against the guests' libraries, and returns the folder of the results.
     fn guest_crate(&self, name: &str) -> Result<PathBuf> {
         self.vendor()?;
-        let mut cargo = self.root.command_in(&format!("{SOURCE}/tools"), "cargo");
-        cargo.args(["build", "--release", "--frozen", "--package", name]);
+        // The kernel takes longer, and so goes first.
+        let mut cargo = self.root.command_in(&format!("{SOURCE}/tools"), "nice");
+        cargo.args([
+            "-5",
+            "cargo",
+            "build",
+            "--release",
+            "--frozen",
+            "--package",
+            name,
+        ]);
         step(&format!("building {name}"), &mut cargo)?;
         Ok(self.root.path(OUT).join("target/release"))
     }
