@@ -3,6 +3,8 @@
 //! The adapter calls a scripted peer.
 
 use super::rig::*;
+use rnic_model::transport::iwarp::network::{Ends, HostNetwork, Network as _};
+use std::{io::ErrorKind, thread};
 
 const REQUEST: &str = "1002 0004 8004 8004";
 const GREETING: &str = "c140 726e6963 0000000100000001";
@@ -56,6 +58,24 @@ fn each_bad_reply_has_its_status() {
         );
         assert_eq!(peer.rest(&mut host).0, last_words);
         host.until(|host| (host.counter(Counter::CONNECTIONS) == 0).then_some(()));
+    }
+}
+
+#[test]
+fn a_reset_is_a_reset_whenever_it_comes() {
+    let subnet = Subnet::new();
+    let listener = TcpListener::bind(subnet.at(2)).unwrap();
+    let mut network = HostNetwork::new(&rnic_model::Config::new([2; 6])).unwrap();
+    let ends = Ends::new((subnet.at(1).ip(), 0), subnet.at(2));
+    for _ in 0..100 {
+        let socket = network.connect(ends, 0).unwrap();
+        let peer = Peer(listener.accept().unwrap().0);
+        let resetter = thread::spawn(|| peer.reset());
+        let error = (0..10_000_000).find_map(|_| socket.ends().err());
+        resetter.join().unwrap();
+        for error in [error, socket.ends().err()] {
+            assert_eq!(error.unwrap().kind(), ErrorKind::ConnectionReset);
+        }
     }
 }
 

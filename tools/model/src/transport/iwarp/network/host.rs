@@ -181,11 +181,16 @@ impl Socket for HostSocket {
     }
 
     fn ends(&self) -> io::Result<Ends> {
-        self.inner.take_error()?.map_or(Ok(()), Err)?;
+        // A connection that has ended has no peer. Its error is asked for only then, since a reset
+        // could come between the two calls.
+        let why = |_| match self.inner.take_error() {
+            Ok(Some(error)) | Err(error) => error,
+            Ok(None) => ErrorKind::ConnectionReset.into(),
+        };
         let ip = |address: socket2::SockAddr| address.as_socket().ok_or(ErrorKind::InvalidData);
         Ok(Ends {
             local: ip(self.inner.local_addr()?)?,
-            remote: ip(self.inner.peer_addr()?)?,
+            remote: ip(self.inner.peer_addr().map_err(why)?)?,
         })
     }
 
