@@ -39,6 +39,12 @@ pub struct Fate {
     pub due: Instant,
 }
 
+impl Fate {
+    pub fn is_harm(&self) -> bool {
+        self.copies != 1 || self.flip.is_some() || self.overtaken
+    }
+}
+
 struct Rule {
     /// `Wire` or `Partition`.
     command: Command,

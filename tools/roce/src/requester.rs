@@ -14,6 +14,15 @@ const ACK_INTERVAL: u64 = 32;
 /// The window after a timeout. The peer may only be slow, and a whole window of duplicates each
 /// time would keep it from ever catching up.
 const RESTART_WINDOW: u32 = 8;
+/// All that follows a lost packet is sent in vain. So a loss halves the window, to at most this.
+const LOSSY_WINDOW: u32 = 64;
+/// The path counts as lossy for this many packets after the peer has shown a loss.
+const LOSSY_PACKETS: u64 = 4096;
+/// On such a path a short silence most likely means a loss that nothing will show: of a NAK, of the
+/// packet that it asked for, or of a last packet. The wait is then this, plus twice the usual one.
+const SHORT_WAIT: Duration = Duration::from_micros(500);
+/// So many of the last tries wait in full all the same.
+const FULL_WAITS: u8 = 5;
 /// As `rnr_retry`: for ever.
 const ENDLESS: u8 = 7;
 
@@ -72,8 +81,11 @@ pub struct Requester {
     unacknowledged: u64,
     next: u64,
     sent: u64,
-    /// Narrows the caller's window since the last timeout, and grows with what is acknowledged.
+    /// Narrows the caller's window since the last loss, and grows with what is acknowledged.
     window: u32,
+    lossy_until: u64,
+    /// The longest of the recent waits for progress on a lossy path, in microseconds.
+    usual_wait: u32,
     /// The newest packet has asked for a response.
     asked: bool,
     /// When the ACK timer was started.
@@ -112,6 +124,8 @@ impl Requester {
             next: start,
             sent: start,
             window: u32::MAX,
+            lossy_until: 0,
+            usual_wait: 0,
             asked: true,
             since: now,
             paused: None,
@@ -365,7 +379,11 @@ impl Requester {
     /// The oldest request has got as far as `end`.
     #[inline]
     fn advance(&mut self, qp: &mut impl QueuePair, now: Instant, end: u64) {
-        let progress = (end - self.unacknowledged) as u32;
+        let mut growth = (end - self.unacknowledged) as u32;
+        if self.is_lossy() {
+            growth = growth.div_ceil(2);
+            self.note_wait(now);
+        }
         (self.unacknowledged, self.since, self.paused) = (end, now, None);
         (self.retries, self.rnr_retries) = (0, 0);
         (self.recovering, self.lacks_sink) = (false, false);
@@ -378,7 +396,21 @@ impl Requester {
         if self.next < end {
             self.go_back();
         } else {
-            self.window = self.window.saturating_add(progress);
+            self.window = self.window.saturating_add(growth);
+        }
+    }
+
+    #[inline]
+    fn is_lossy(&self) -> bool {
+        self.unacknowledged < self.lossy_until
+    }
+
+    fn note_wait(&mut self, now: Instant) {
+        // What arrives together counts once.
+        if now > self.since {
+            let waited = (now - self.since).as_micros().try_into();
+            let remembered = self.usual_wait - self.usual_wait / 8;
+            self.usual_wait = remembered.max(waited.unwrap_or(u32::MAX));
         }
     }
 
@@ -389,6 +421,8 @@ impl Requester {
     /// The peer has shown that something was lost.
     fn recover(&mut self, now: Instant) {
         if !self.recovering && self.paused.is_none() {
+            self.window = (self.window / 2).clamp(RESTART_WINDOW, LOSSY_WINDOW);
+            self.lossy_until = self.sent + LOSSY_PACKETS;
             self.retry(now);
         }
     }
@@ -434,7 +468,12 @@ impl Requester {
         if self.paused.is_some() || self.unacknowledged == self.sent || self.lacks_sink {
             return self.paused;
         }
-        Some(self.since + self.timers.ack_timeout(self.retries)?)
+        let mut timeout = self.timers.ack_timeout(self.retries)?;
+        if self.is_lossy() && self.retries + FULL_WAITS <= self.timers.retry_count {
+            let short = SHORT_WAIT + 2 * Duration::from_micros(self.usual_wait.into());
+            timeout = timeout.min(short * (1 << self.retries));
+        }
+        Some(self.since + timeout)
     }
 
     /// Acts on a timer that has run out, and says whether that was the ACK timer.

@@ -79,7 +79,12 @@ pub fn facts(
 }
 
 impl Held {
-    /// Takes a frame that has arrived, unless it is malformed as it is.
+    /// Whether a frame with this fate can go on as if the network were good.
+    pub fn lets_pass(&self, fate: &Fate, now: Instant) -> bool {
+        !fate.is_harm() && fate.due <= now && self.frames.is_empty()
+    }
+
+    /// Takes a frame that has arrived, unless it is malformed as it is, or need not wait.
     #[cold]
     pub fn intercept(&mut self, core: &mut Core, frame: &Frame<'_>, bytes: &[u8]) -> bool {
         let Ok((packet, _)) = frame.open() else {
@@ -87,6 +92,9 @@ impl Held {
         };
         let facts = facts(Way::In, None, &frame.envelope, &packet, bytes.len());
         let fate = core.faults.wire.judge(&facts, core.schedule.now);
+        if self.lets_pass(&fate, core.schedule.now) {
+            return false;
+        }
         if !self.push(&mut core.counters, Way::In, bytes.into(), fate) {
             let id = core.qp(packet.qp).is_ok().then_some(packet.qp);
             let text = words!(
@@ -107,8 +115,7 @@ impl Held {
         mut frame: Vec<u8>,
         fate: Fate,
     ) -> bool {
-        let harmed = fate.copies != 1 || fate.flip.is_some() || fate.overtaken;
-        counters.add(Counter::HARMED, harmed.into());
+        counters.add(Counter::HARMED, fate.is_harm().into());
         if fate.copies == 0 {
             return false;
         }

@@ -110,8 +110,10 @@ impl Roce {
                     frame.copy_from_slice(&bytes);
                     true
                 });
-                self.wire.port.flush();
             }
+        }
+        if released > 0 {
+            self.wire.port.flush();
         }
         released > 0
     }

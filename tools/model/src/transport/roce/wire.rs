@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     faults::Faults,
+    impairments::Fate,
     journal::words,
     memory::Spans,
     port::Ethernet,
@@ -134,6 +135,12 @@ impl Wire {
             ..route.envelope
         };
         let damage = u8::from(!route.local && std::mem::take(&mut qp.faults.corrupt_crc));
+        let way = if route.local { Way::Local } else { Way::Out };
+        let harm = qp.faults.wire.is_active().then(|| {
+            let length = envelope.seal(packet, |_| ()).0;
+            let facts = facts(way, Some(qp.id()), &envelope, packet, length);
+            qp.faults.wire.judge(&facts, qp.schedule.now)
+        });
         let (length, write) = envelope.seal(packet, |bytes| {
             if !bytes.is_empty() {
                 payload(qp, packet).read(bytes);
@@ -144,20 +151,18 @@ impl Wire {
             frame[length - 1] ^= damage;
             true
         };
-        if !qp.faults.wire.is_active() {
+        let is_held = |fate: &Fate| route.local || !self.held.lets_pass(fate, qp.schedule.now);
+        let Some(fate) = harm.filter(is_held) else {
             return self.port.send(length, &mut fill);
-        }
+        };
         let mut frame = vec![0; length];
         fill(&mut frame);
         drop(fill);
-        let way = if route.local { Way::Local } else { Way::Out };
-        let facts = facts(way, Some(qp.id()), &envelope, packet, length);
-        let fate = qp.faults.wire.judge(&facts, qp.schedule.now);
         if !self.held.push(qp.counters, way, frame, fate) {
             let text = words!(
                 "the bad network has lost its {} to {}",
                 Named(packet),
-                facts.peer
+                envelope.destination.to_canonical()
             );
             qp.journal.dropped(Some(qp.qp.id()), "lost", text);
         }

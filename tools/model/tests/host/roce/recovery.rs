@@ -132,6 +132,61 @@ fn a_sequence_nak_resumes_in_the_middle_of_a_message() {
     assert_eq!(r.counter(1, Counter::OUT_OF_SEQUENCE), 2);
 }
 
+/// A rig whose requester has recovered from a loss.
+fn lossy() -> Rig {
+    let mut r = Rig::with(WIRE, QpType::RC, |a| {
+        with!(a, timeout = 18u8, retry_count = 7u8)
+    });
+    r.wire.lose(1, |p| p.psn == PSN);
+    r.start(WrType::RDMA_WRITE, 2 * MTU);
+    r.assert_done(0, &[2 * MTU]);
+    r.wire.take();
+    r
+}
+
+#[test]
+fn after_a_loss_one_that_no_nak_shows_is_soon_made_up_for() {
+    // A NAK, the packet that it has asked for, and a last packet.
+    for (psn, times, nak) in [(3, 1, true), (3, 2, false), (5, 1, false)] {
+        let (mut r, mut left) = (lossy(), times);
+        r.wire.rule(move |p, flight| {
+            if p.is_response() && nak && p.syndrome == syndrome::SEQUENCE {
+                flight.delays.clear();
+            } else if !p.is_response() && p.psn == PSN + psn && left > 0 {
+                (flight.delays, left) = (vec![], left - 1);
+            }
+        });
+        let written = r.start(WrType::RDMA_WRITE, 4 * MTU);
+        (0..20).for_each(|_| r.advance(Duration::from_millis(1)));
+        assert_eq!(r.results(0), [(Status::OK, 4 * MTU)]);
+        written.assert_arrived();
+        assert_eq!(r.counter(0, Counter::ACK_TIMEOUTS), 1);
+    }
+}
+
+#[test]
+fn after_a_loss_five_tries_still_wait_in_full() {
+    let mut r = lossy();
+    r.wire.rule(|_, flight| flight.delays.clear());
+    r.start(WrType::RDMA_WRITE, 8);
+    // Each is 1.07 s, but for the last, which has half of the floor of 3 s.
+    (0..570).for_each(|_| r.advance(Duration::from_millis(10)));
+    assert_eq!(r.results(0), []);
+    (0..30).for_each(|_| r.advance(Duration::from_millis(10)));
+    assert_eq!(r.statuses(0), [Status::RETRY_EXCEEDED]);
+    assert_eq!(r.requests().len(), 8);
+}
+
+#[test]
+fn a_loss_narrows_the_window() {
+    let mut r = lossy();
+    r.wire.rule(|_, flight| flight.delays.clear());
+    r.start(WrType::RDMA_WRITE, 200 * MTU);
+    r.settle();
+    let newest = r.requests().iter().map(|p| p.psn - (PSN + 2)).max();
+    assert_eq!(newest, Some(64));
+}
+
 #[test]
 fn an_atomic_whose_answer_is_lost_runs_once() {
     let mut r = Rig::new(WIRE, QpType::RC);
