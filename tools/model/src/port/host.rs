@@ -141,10 +141,7 @@ fn forward(frame: &[u8], queue: Option<&mut Queue>) {
         .filter(takes)
         .filter(|_| frame.len() >= ETHERNET_HEADER)
     {
-        queue.push(frame.len(), |space| {
-            space.copy_from_slice(frame);
-            true
-        });
+        queue.push(frame.len(), |space| space.copy_from_slice(frame));
     }
 }
 
@@ -157,7 +154,7 @@ impl Ethernet for HostPort {
         }
     }
 
-    fn send(&mut self, length: usize, fill: &mut dyn FnMut(&mut [u8]) -> bool) {
+    fn send(&mut self, length: usize, fill: &mut dyn FnMut(&mut [u8])) {
         if !(ETHERNET_HEADER..=MAX_FRAME).contains(&length) {
             return;
         }

@@ -33,8 +33,8 @@ pub trait Ethernet: Send {
     /// room. After a yes they may send 256 KiB without asking again.
     fn has_room(&self) -> bool;
 
-    /// Queues a frame of `length` bytes, unless `fill`, which writes every byte, returns false.
-    fn send(&mut self, length: usize, fill: &mut dyn FnMut(&mut [u8]) -> bool);
+    /// Queues a frame of `length` bytes. `fill` writes every one.
+    fn send(&mut self, length: usize, fill: &mut dyn FnMut(&mut [u8]));
 
     /// Hands the link what is queued, as far as it takes it.
     fn flush(&mut self);

@@ -55,15 +55,14 @@ impl Queue {
         self.end += count;
     }
 
-    /// Adds a frame, if it fits and `fill` returns true.
-    pub fn push(&mut self, length: usize, fill: impl FnOnce(&mut [u8]) -> bool) {
+    /// Adds a frame, if it fits.
+    pub fn push(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) {
         let size = PREFIX + length;
         if let Some(space) = self.space(size).get_mut(..size) {
             let (prefix, frame) = space.split_at_mut(PREFIX);
             prefix.copy_from_slice(&(length as u32).to_be_bytes());
-            if fill(frame) {
-                self.commit(size);
-            }
+            fill(frame);
+            self.commit(size);
         }
     }
 

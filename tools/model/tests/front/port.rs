@@ -68,10 +68,8 @@ impl Rig {
     }
 
     pub fn send(&mut self, frame: &[u8]) {
-        self.port.send(frame.len(), &mut |space| {
-            space.copy_from_slice(frame);
-            true
-        });
+        self.port
+            .send(frame.len(), &mut |space| space.copy_from_slice(frame));
     }
 
     /// Sends until the port has no room, and returns how many frames that took.
@@ -115,7 +113,6 @@ fn the_adapter_keeps_what_it_claims_and_the_guest_gets_the_rest() {
     let [mut a, mut b] = cable();
     let (roce, other) = (Datagram::new(1, ROCE, 4112).frame(), plain(1, 9018));
     a.send(&roce);
-    a.port.send(100, &mut |_| false);
     a.guest.send(&other);
     assert!(a.poll() && b.poll());
     assert_eq!((&b.kept[..], b.guest.receive()), (&[roce][..], other));

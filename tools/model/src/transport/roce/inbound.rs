@@ -106,10 +106,9 @@ impl Roce {
                 let take = |frame| self.qps.take_frame(core, &frame, way == Way::Local);
                 self.answering.extend(frame.and_then(take));
             } else if !self.wire.is_dead(&core.faults) {
-                self.wire.port.send(bytes.len(), &mut |frame| {
-                    frame.copy_from_slice(&bytes);
-                    true
-                });
+                self.wire
+                    .port
+                    .send(bytes.len(), &mut |frame| frame.copy_from_slice(&bytes));
             }
         }
         if released > 0 {

@@ -149,7 +149,6 @@ impl Wire {
         let mut fill = move |frame: &mut [u8]| {
             write(frame);
             frame[length - 1] ^= damage;
-            true
         };
         let is_held = |fate: &Fate| route.local || !self.held.lets_pass(fate, qp.schedule.now);
         let Some(fate) = harm.filter(is_held) else {

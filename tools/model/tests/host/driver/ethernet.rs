@@ -230,15 +230,14 @@ impl Ethernet for Plug {
         segment.ports[self.1].queued < segment.room
     }
 
-    fn send(&mut self, length: usize, fill: &mut dyn FnMut(&mut [u8]) -> bool) {
+    fn send(&mut self, length: usize, fill: &mut dyn FnMut(&mut [u8])) {
         // A byte that the adapter does not write then shows.
         let mut frame = vec![0xaa; length];
-        if fill(&mut frame) {
-            let port = &mut self.0.lock().ports[self.1];
-            port.queued += length;
-            port.most_queued = port.most_queued.max(port.queued);
-            port.queue.push_back(frame);
-        }
+        fill(&mut frame);
+        let port = &mut self.0.lock().ports[self.1];
+        port.queued += length;
+        port.most_queued = port.most_queued.max(port.queued);
+        port.queue.push_back(frame);
     }
 
     fn flush(&mut self) {
