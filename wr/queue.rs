@@ -116,7 +116,7 @@ impl<L: Ledger> WorkQueue<L> {
 
     /// Adds a request to a send queue. If it is inline, `data(i)` is called for the bytes of each
     /// non-empty piece `i`, once the lengths have been accepted.
-    #[inline]
+    #[inline(always)]
     pub fn push_send<'a>(
         &mut self,
         memory: &impl Memory,

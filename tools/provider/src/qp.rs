@@ -53,8 +53,7 @@ pub struct Qp {
     batch_lock: Lock<()>,
     hint: Hint,
     kind: QpType,
-    /// The flags that every send has.
-    flags: HeaderFlags,
+    signal_all: bool,
     takes_receives: bool,
     _domain: Domain,
 }
@@ -110,7 +109,7 @@ impl Qp {
             batch_lock: Lock::new((), threading),
             hint: Hint::Qp(number),
             kind: init.kind,
-            flags: HeaderFlags::SIGNALED.when(init.signal_all),
+            signal_all: init.signal_all,
             takes_receives,
             _domain: init.domain,
         })
@@ -143,14 +142,19 @@ impl Qp {
     // Under an emulator a call and its return cost as much as this function.
     #[inline(always)]
     pub fn sends(&self) -> Posting<'_> {
-        loop {
-            let queue = self.send.own();
-            if !queue.in_batch {
-                return self.sends_to(queue);
-            }
+        let mut queue = self.send.own();
+        while queue.in_batch {
             drop(queue);
-            drop(self.start_batch());
+            self.await_batch();
+            queue = self.send.own();
         }
+        self.sends_to(queue)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn await_batch(&self) {
+        drop(self.start_batch());
     }
 
     /// Waits until no other thread is making a batch.
@@ -232,7 +236,7 @@ impl Posting<'_> {
     }
 
     /// If the request is inline, `data(i)` must be the bytes of piece `i`.
-    #[inline]
+    #[inline(always)]
     pub fn push_send<'a>(
         &mut self,
         wr_id: u64,
@@ -242,7 +246,7 @@ impl Posting<'_> {
     ) -> Result {
         self.admit()?;
         Errno::INVALID.unless(self.qp.kind.allows(request.kind()))?;
-        request.header.flags |= self.qp.flags;
+        request.header.flags |= HeaderFlags::SIGNALED.when(self.qp.signal_all);
         let (work, memory) = (&mut self.queue.work, &self.qp.memory);
         Ok(work.push_send(memory, wr_id, request, list, data)?)
     }

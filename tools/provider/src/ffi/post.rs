@@ -14,7 +14,7 @@ use rnic_wr::{
     queue::List,
     work::{SendRequest, Sge},
 };
-use std::{ffi::c_int, iter};
+use std::{ffi::c_int, iter, ptr};
 
 #[inline]
 pub fn list(pieces: &[c::ibv_sge]) -> impl List + '_ {
@@ -70,7 +70,7 @@ pub unsafe fn bind(
     }))
 }
 
-#[inline]
+#[inline(always)]
 unsafe fn push_send(qp: *mut c::ibv_qp, posting: &mut Posting, wr: &c::ibv_send_wr) -> Result {
     let flags = Flags(wr.send_flags);
     // SAFETY: The verbs contract: the opcode and the QP's type say which members of the unions are
@@ -133,6 +133,53 @@ fn push_bare(posting: &mut Posting, wr_id: u64, request: SendRequest) -> Result 
 }
 
 pub unsafe extern "C" fn post_send(
+    qp: *mut c::ibv_qp,
+    first: *mut c::ibv_send_wr,
+    refused: *mut *mut c::ibv_send_wr,
+) -> c_int {
+    let is_plain = |wr: &&c::ibv_send_wr| {
+        wr.next.is_null() && wr.num_sge == 1 && wr.send_flags & c::IBV_SEND_INLINE == 0
+    };
+    // SAFETY: The verbs contract.
+    unsafe {
+        match first.as_ref().filter(is_plain).map(|wr| wr.opcode) {
+            Some(c::IBV_WR_RDMA_WRITE) => {
+                post_plain::<{ c::IBV_WR_RDMA_WRITE }>(qp, first, refused)
+            }
+            Some(c::IBV_WR_SEND) => post_plain::<{ c::IBV_WR_SEND }>(qp, first, refused),
+            _ => post_chain(qp, first, refused),
+        }
+    }
+}
+
+/// Posts a lone request with one piece, as most calls do. The constants let the compiler drop the
+/// loops and the jump table, which are dear under an emulator.
+#[inline(always)]
+unsafe fn post_plain<const OPCODE: c::ibv_wr_opcode>(
+    qp: *mut c::ibv_qp,
+    request: *mut c::ibv_send_wr,
+    refused: *mut *mut c::ibv_send_wr,
+) -> c_int {
+    // SAFETY: The verbs contract.
+    unsafe {
+        let mut posting = qp::state(qp).qp.sends();
+        let push = |wr: &c::ibv_send_wr| {
+            let plain = c::ibv_send_wr {
+                opcode: OPCODE,
+                num_sge: 1,
+                send_flags: wr.send_flags & !c::IBV_SEND_INLINE,
+                ..*wr
+            };
+            push_send(qp, &mut posting, &plain)
+        };
+        let result = each(request, refused, |_| ptr::null_mut(), push);
+        posting.submit(device::context((*qp).context));
+        code(result)
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn post_chain(
     qp: *mut c::ibv_qp,
     first: *mut c::ibv_send_wr,
     refused: *mut *mut c::ibv_send_wr,

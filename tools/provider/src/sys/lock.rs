@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A lock that costs the data path of a single-threaded queue no atomic operation.
+//! A lock that costs the data path one atomic operation, and a single-threaded queue's none.
 //!
 //! Programs that poll and post on one thread still create and destroy QPs on another. So the owner
 //! only sets a flag, and whoever else comes pays for the barrier, with `membarrier`.
@@ -10,10 +10,38 @@ use std::{
     ops::{Deref, DerefMut},
     sync::{
         atomic::{compiler_fence, AtomicBool, Ordering},
-        Mutex, MutexGuard, PoisonError, TryLockError,
+        Mutex, TryLockError,
     },
     thread,
+    time::Duration,
 };
+
+/// Releasing wakes nobody, so a waiter looks this often, and then between pauses.
+const SPINS: u32 = 200;
+const PAUSE: Duration = Duration::from_micros(20);
+
+fn wait_until(done: impl Fn() -> bool) {
+    if !(0..SPINS).any(|_| done()) {
+        while !done() {
+            thread::sleep(PAUSE);
+        }
+    }
+}
+
+/// While this holds, only the caller can end it, by starting a thread.
+#[inline(always)]
+fn is_only_thread() -> bool {
+    #[cfg(target_env = "gnu")]
+    {
+        extern "C" {
+            static __libc_single_threaded: AtomicBool;
+        }
+        // SAFETY: glibc defines it as a byte that is 0 or 1.
+        unsafe { __libc_single_threaded.load(Ordering::Relaxed) }
+    }
+    #[cfg(not(target_env = "gnu"))]
+    false
+}
 
 fn membarrier(command: libc::c_int) -> bool {
     // SAFETY: It touches no memory.
@@ -37,12 +65,12 @@ impl Threading {
 }
 
 pub struct Lock<T> {
-    /// It cannot be poisoned, as a panic would abort at the C boundary.
-    mutex: Mutex<()>,
+    /// All waiters but one sleep here.
+    queue: Mutex<()>,
     threading: Threading,
     /// The owner has the value, or is about to find it `wanted`.
     busy: AtomicBool,
-    /// The holder of the mutex has it, or waits for `busy` to end.
+    /// Anyone else has it, or waits for `busy` to end.
     wanted: AtomicBool,
     value: UnsafeCell<T>,
 }
@@ -53,13 +81,12 @@ unsafe impl<T: Send> Sync for Lock<T> {}
 pub struct Guard<'a, T> {
     lock: &'a Lock<T>,
     flag: &'a AtomicBool,
-    _mutex: Option<MutexGuard<'a, ()>>,
 }
 
 impl<T> Lock<T> {
     pub fn new(value: T, threading: Threading) -> Self {
         Self {
-            mutex: Mutex::new(()),
+            queue: Mutex::new(()),
             threading,
             busy: AtomicBool::new(false),
             wanted: AtomicBool::new(false),
@@ -75,42 +102,47 @@ impl<T> Lock<T> {
             // The other side's `membarrier` makes this a full fence when one is needed.
             compiler_fence(Ordering::SeqCst);
             if !self.wanted.load(Ordering::Acquire) {
-                return Guard {
-                    lock: self,
-                    flag: &self.busy,
-                    _mutex: None,
-                };
+                let (lock, flag) = (self, &self.busy);
+                return Guard { lock, flag };
             }
             self.busy.store(false, Ordering::Release);
         }
-        self.take_mutex()
+        self.want()
     }
 
     /// For any thread.
     pub fn lock(&self) -> Guard<'_, T> {
-        let guard = self.take_mutex();
+        let guard = self.want();
         if self.threading.single {
-            self.wanted.store(true, Ordering::Relaxed);
             // It cannot fail once the process has registered.
             membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
-            while self.busy.load(Ordering::Acquire) {
-                thread::yield_now();
-            }
+            wait_until(|| !self.busy.load(Ordering::Acquire));
         }
         guard
     }
 
     #[inline(always)]
-    fn take_mutex(&self) -> Guard<'_, T> {
-        Guard {
-            lock: self,
-            flag: &self.wanted,
-            _mutex: Some(self.mutex.lock().unwrap_or_else(PoisonError::into_inner)),
+    fn want(&self) -> Guard<'_, T> {
+        if is_only_thread() && !self.wanted.load(Ordering::Acquire) {
+            self.wanted.store(true, Ordering::Relaxed);
+        } else if self.wanted.swap(true, Ordering::Acquire) {
+            self.contend();
         }
+        let (lock, flag) = (self, &self.wanted);
+        Guard { lock, flag }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn contend(&self) {
+        let _first = self.queue.lock();
+        let wanted = &self.wanted;
+        wait_until(|| !wanted.load(Ordering::Relaxed) && !wanted.swap(true, Ordering::Acquire));
     }
 
     pub fn is_held(&self) -> bool {
-        matches!(self.mutex.try_lock(), Err(TryLockError::WouldBlock))
+        matches!(self.queue.try_lock(), Err(TryLockError::WouldBlock))
+            || self.wanted.load(Ordering::Relaxed)
             || self.busy.load(Ordering::Relaxed)
     }
 }
