@@ -81,15 +81,16 @@ pub struct RunOptions {
     pub timeout: Option<u32>,
     /// Each guest's CPUs [default: 2 for a lone guest, else 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=64))]
-    pub cpus: Option<u8>,
+    cpus: Option<u8>,
     /// Each guest's memory
     #[arg(long, value_name = "MIB", default_value_t = 1024)]
     #[arg(value_parser = value_parser!(u32).range(256..))]
     pub memory: u32,
     /// Lower QEMU's priority by this much, so that the models get a core whenever they have work
-    #[arg(long, value_name = "N", default_value_t = 0)]
+    /// [default: 5 if the guests' CPUs and the models outnumber the host's cores, else 0]
+    #[arg(long, value_name = "N", env = "RNIC_LAB_NICE")]
     #[arg(value_parser = value_parser!(u8).range(..=19))]
-    pub nice: u8,
+    nice: Option<u8>,
     /// One more argument for each rnic-model; may be repeated
     #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
     pub model_arg: Vec<OsString>,
@@ -107,6 +108,24 @@ pub struct RunOptions {
 impl RunOptions {
     pub fn has_model(&self) -> bool {
         self.nodes.0.iter().any(|node| node.kind.has_model())
+    }
+
+    /// Of each guest.
+    pub fn cpus(&self) -> u8 {
+        self.cpus
+            .unwrap_or(if self.nodes.0.len() == 1 { 2 } else { 1 })
+    }
+
+    /// How far QEMU's priority is lowered on a host with so many cores. A model that has to share one
+    /// with a polling guest then gets three quarters, and so does any other program of the host.
+    pub fn nice(&self, cores: usize) -> u8 {
+        let models = self
+            .all_adapters()
+            .filter(|own| own.node.kind.has_model())
+            .count();
+        let threads = models + self.nodes.0.len() * usize::from(self.cpus());
+        self.nice
+            .unwrap_or(if models > 0 && threads > cores { 5 } else { 0 })
     }
 
     /// A node with siw or rxe has one.
@@ -177,4 +196,34 @@ fn package_name(name: &str) -> Result<String, &'static str> {
     valid
         .then(|| name.to_owned())
         .ok_or("not the name of a Debian package")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use clap::{Command, FromArgMatches as _};
+
+    #[test]
+    fn guests_yield_only_to_models_that_lack_a_core() {
+        let nice = |words: &str, cores| {
+            let command = RunOptions::augment_args(Command::new("lab")).no_binary_name(true);
+            let matches = command
+                .mut_arg("nice", |own| own.env(None))
+                .get_matches_from(words.split(' '));
+            RunOptions::from_arg_matches(&matches).unwrap().nice(cores)
+        };
+        assert_eq!([2, 3].map(|cores| nice("--nodes=rnic", cores)), [5, 0]);
+        assert_eq!(
+            [4, 5].map(|cores| nice("--nodes=rnic-roce,rxe --adapters=3", cores)),
+            [5, 0]
+        );
+        assert_eq!(
+            [
+                nice("--nodes=siw,rxe", 1),
+                nice("--nice=0", 1),
+                nice("--nice=9", 64)
+            ],
+            [0, 0, 9]
+        );
+    }
 }

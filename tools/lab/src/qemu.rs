@@ -118,9 +118,7 @@ pub fn guest(
     node: Node,
     terminal: bool,
 ) -> Command {
-    let cpus = options
-        .cpus
-        .unwrap_or(if options.nodes.0.len() == 1 { 2 } else { 1 });
+    let cores = thread::available_parallelism().map_or(1, usize::from);
     let folder = node.folder();
     let level = if options.verbose { 7 } else { 5 };
     let mut append = format!("loglevel={level} LAB_FOLDER={folder}");
@@ -133,8 +131,8 @@ pub fn guest(
     }
     let append = [&[append][..], &options.append].concat().join(" ");
     let mut qemu = root.command("nice");
-    qemu.args(["-n", &options.nice.to_string(), QEMU]);
-    let mut qemu = machine(qemu, accel, cpus, options.memory, &append);
+    qemu.args(["-n", &options.nice(cores).to_string(), QEMU]);
+    let mut qemu = machine(qemu, accel, options.cpus(), options.memory, &append);
     qemu.args(["-initrd", &format!("{BOOT}/initramfs")])
         .args([
             "-chardev",
