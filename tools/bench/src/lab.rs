@@ -27,7 +27,7 @@ pub struct Conditions {
     pub accelerator: String,
     pub processor: String,
     pub cores: usize,
-    pub nice: u8,
+    pub nice: Option<u8>,
     pub repetitions: u8,
 }
 
@@ -36,13 +36,13 @@ pub type Results<'a> = HashMap<(&'a str, String), f64>;
 
 pub struct Lab {
     share: PathBuf,
-    nice: u8,
+    nice: Option<u8>,
     accelerator: Option<String>,
 }
 
 impl Lab {
     /// `share` is made anew for each run.
-    pub fn new(share: PathBuf, nice: u8) -> Self {
+    pub fn new(share: PathBuf, nice: Option<u8>) -> Self {
         Self {
             share,
             nice,
@@ -77,6 +77,8 @@ impl Lab {
             Setting::OneGuest => (1, &[]),
             Setting::TwoGuests => (2, &[]),
             Setting::TwoGuestsCrc => (2, &["--model-arg=--crc"]),
+            Setting::TwoGuestsUcx => (2, &["--package=ucx-utils"]),
+            Setting::NineGuests => (9, &["--memory=512"]),
             Setting::LargeGuest => (1, &["--memory=5120"]),
         };
         fs::create_dir_all(&self.share)?;
@@ -84,7 +86,8 @@ impl Lab {
             .args(["run", "--timeout=900", "--nodes"])
             .arg(vec![kind.name(); guests].join(","))
             .args(options)
-            .arg(format!("--nice={}", self.nice))
+            .args(self.nice.map(|nice| format!("--nice={nice}")))
+            .arg("--build=cc -O2 -Wall -Werror -shared -fPIC -o nothing.so /opt/rnic/src/tools/bench/nothing.c")
             .arg("--share")
             .arg(&self.share)
             .args(["--", "bash", "/opt/rnic/src/tools/bench/guest.sh"])

@@ -38,10 +38,9 @@ struct Options {
     /// Measure each row once
     #[arg(long, conflicts_with = "repetitions")]
     quick: bool,
-    /// How far below the model's priority, and this program's, every device's guests run
-    #[arg(long, value_name = "N", default_value_t = 10)]
-    #[arg(value_parser = value_parser!(u8).range(..=19))]
-    nice: u8,
+    /// Give the lab this --nice, for every device [default: the lab's]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(..=19))]
+    nice: Option<u8>,
     /// Where to put results.json and the charts [default: tools/target/bench]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -139,7 +138,10 @@ mod tests {
     fn rows_are_chosen_by_prefix() {
         let chosen = select(rows::all(), &["nvme-r".into()]).unwrap();
         let names: Vec<_> = chosen.iter().map(|row| &row.name).collect();
-        assert_eq!(names, ["nvme-read", "nvme-read-loop"]);
+        assert_eq!(
+            names,
+            ["nvme-read", "nvme-read-interrupts", "nvme-read-loop"]
+        );
         assert!(select(rows::all(), &["nvme".into(), "nope".into()]).is_err());
     }
 }

@@ -35,16 +35,18 @@ fn cell(series: Option<&Series>) -> String {
     text
 }
 
-/// The aims that can be judged, the host's limit first.
+/// The aims that can be judged.
 fn verdicts(row: &Row, samples: &Samples) -> String {
-    let texts = row.aims.iter().rev().filter_map(|&(kind, aim)| {
+    let texts = row.aims.iter().filter_map(|&(kind, aim)| {
         let verdict = samples.judge(row, kind, aim)?;
         let word = if verdict.met { "meets" } else { "SHORT of" };
         let reached = verdict.reached;
         let text = match aim {
             Aim::Peer(times) => format!("{}x the better peer, {word} {times}x", number(reached)),
-            Aim::Rxe(times) => format!("{}x rxe, {word} {times}x", number(reached)),
-            Aim::Limit(limit, part) => {
+            Aim::Over(other, times) => {
+                format!("{}x {}, {word} {times}x", number(reached), other.name())
+            }
+            Aim::Limit(limit, part) | Aim::Own(limit, part) => {
                 format!(
                     "{:.0}% of {limit}, {word} {:.0}%",
                     reached * 100.0,
@@ -61,9 +63,12 @@ fn verdicts(row: &Row, samples: &Samples) -> String {
 
 impl Conditions {
     pub fn caption(&self) -> String {
+        let setting = (self.nice).map_or("the lab's defaults".into(), |nice| {
+            format!("guests at nice {nice}")
+        });
         format!(
-            "{} on {} cores of {}; guests at nice {}; medians of {}",
-            self.accelerator, self.cores, self.processor, self.nice, self.repetitions
+            "{} on {} cores of {}; {setting}; medians of {}",
+            self.accelerator, self.cores, self.processor, self.repetitions
         )
     }
 }
@@ -112,8 +117,8 @@ fn row_json(row: &Row, samples: &Samples) -> Value {
     let aims = row.aims.iter().map(|&(kind, aim)| {
         let (against, bound) = match aim {
             Aim::Peer(times) => ("better peer", times),
-            Aim::Rxe(times) => ("rxe", times),
-            Aim::Limit(limit, part) => (limit, part),
+            Aim::Over(other, times) => (other.name(), times),
+            Aim::Limit(limit, part) | Aim::Own(limit, part) => (limit, part),
             Aim::AtLeast(bound) => ("at least", bound),
             Aim::AtMost(bound) => ("at most", bound),
         };
@@ -158,7 +163,7 @@ mod tests {
     fn a_missed_aim_and_a_failure_both_show() {
         let mut samples = Samples::default();
         samples.add("host-memcpy-idle", Kind::Rnic, Some(20000.0));
-        for (kind, value) in Kind::ALL.into_iter().zip([9000.0, 8000.0, 180.0, 29.0]) {
+        for (kind, value) in Kind::ALL.into_iter().zip([9000.0, 13000.0, 180.0, 29.0]) {
             samples.add("local-write", kind, Some(value));
         }
         samples.add("local-write", Kind::Rxe, None);
@@ -166,13 +171,13 @@ mod tests {
         let row = rows.iter().find(|row| row.name == "local-write").unwrap();
         assert_eq!(
             verdicts(row, &samples),
-            "rnic: 45% of host-memcpy-idle, SHORT of 50%; rnic: 50.0x the better peer, meets 40x"
+            "rnic: 45% of host-memcpy-idle, SHORT of 60%; rnic-roce: 65% of host-memcpy-idle, meets 60%"
         );
         assert_eq!(
             cell(samples.series(&row.name, Kind::Rxe)),
             "29.0 (1 failed)"
         );
-        assert_eq!(row_json(row, &samples)["aims"][1]["met"], false);
+        assert_eq!(row_json(row, &samples)["aims"][0]["met"], false);
     }
 
     #[test]
@@ -184,7 +189,7 @@ mod tests {
         let row = rows.iter().find(|row| row.name == "wire-write").unwrap();
         assert_eq!(
             verdicts(row, &samples),
-            "rnic-roce: 49.0x rxe, SHORT of 50x"
+            "rnic-roce: 49.0x rxe, SHORT of 100x"
         );
     }
 }

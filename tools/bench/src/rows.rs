@@ -15,6 +15,7 @@ pub enum Kind {
 impl Kind {
     pub const ALL: [Self; 4] = [Self::Rnic, Self::RnicRoce, Self::Siw, Self::Rxe];
     const PERSONALITIES: [Self; 2] = [Self::Rnic, Self::RnicRoce];
+    const ROCE: [Self; 2] = [Self::RnicRoce, Self::Rxe];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -34,6 +35,8 @@ pub enum Setting {
     OneGuest,
     TwoGuests,
     TwoGuestsCrc,
+    TwoGuestsUcx,
+    NineGuests,
     /// One guest with room for 4 GiB of buffers.
     LargeGuest,
 }
@@ -43,10 +46,12 @@ pub enum Setting {
 pub enum Aim {
     /// This many times better than the better peer.
     Peer(f64),
-    /// This many times better than rxe.
-    Rxe(f64),
-    /// This part of another row, which is a limit of the host.
+    /// This many times better than one device.
+    Over(Kind, f64),
+    /// This part of a row that is measured once, under `rnic`.
     Limit(&'static str, f64),
+    /// This part of its own result in another row.
+    Own(&'static str, f64),
     AtLeast(f64),
     AtMost(f64),
 }
@@ -86,7 +91,12 @@ impl Row {
         }
     }
 
-    fn aim(mut self, aim: Aim) -> Self {
+    /// For both personalities.
+    fn aim(self, aim: Aim) -> Self {
+        self.iwarp_aim(aim).roce_aim(aim)
+    }
+
+    fn iwarp_aim(mut self, aim: Aim) -> Self {
         self.aims.push((Kind::Rnic, aim));
         self
     }
@@ -119,6 +129,7 @@ type Quantity = (&'static str, &'static str);
 
 const BANDWIDTH: Quantity = ("mib_per_s", "MiB/s");
 const IOPS: Quantity = ("iops", "1/s");
+const RATE: Quantity = ("messages_per_s", "1/s");
 const MEDIAN: Quantity = ("median_us", "us");
 const P99: Quantity = ("p99_us", "us");
 const MEMCPY: Quantity = ("memcpy", "MiB/s");
@@ -138,6 +149,7 @@ pub fn all() -> Vec<Row> {
     let mut rows = limits();
     rows.extend(one_guest());
     rows.extend(two_guests());
+    rows.extend(incast());
     rows.extend(scaling());
     rows.extend(paging());
     rows.extend(curves());
@@ -159,47 +171,74 @@ fn limits() -> Vec<Row> {
 
 #[rustfmt::skip]
 fn one_guest() -> Vec<Row> {
-    let row = |name: &str, title: &str, job: &str, quantity, times| {
-        let title = format!("One guest: {title}");
-        Row::new(name, &title, Setting::OneGuest, job, quantity).aim(Aim::Peer(times))
+    use Aim::*;
+    let row = |name: &str, title: &str, job: &str, quantity| {
+        Row::new(name, &format!("One guest: {title}"), Setting::OneGuest, job, quantity)
     };
     let bulk = |verb: &str| {
         let (name, title) = (format!("local-{verb}"), format!("{} 1 MiB", verb.to_uppercase()));
-        row(&name, &title, &format!("bandwidth {verb} 1048576"), BANDWIDTH, 40.0)
-            .aim(Aim::Limit("host-memcpy-idle", 0.5))
+        row(&name, &title, &format!("bandwidth {verb} 1048576"), BANDWIDTH).aim(Limit("host-memcpy-idle", 0.6))
     };
-    let looped = |name, job, quantity| {
-        Row::new(name, "The same by nvme-loop, without RDMA", Setting::OneGuest, job, quantity).rnic_only()
-    };
+    let beside = |name, title, job, quantity| Row::new(name, title, Setting::OneGuest, job, quantity);
+    let looped = |name, job, quantity| beside(name, "The same by nvme-loop, without RDMA", job, quantity).rnic_only();
+    let reads = "nvme_load randread 4k";
     vec![
         bulk("write"),
         bulk("read"),
         bulk("send"),
-        row("local-rate", "WRITE 64 B", "bandwidth write 64", ("messages_per_s", "1/s"), 100.0),
-        row("local-latency-read", "READ 64 B, median", "latency read 64", MEDIAN, 30.0),
-        row("local-latency-send", "SEND 64 B, median", "latency send 64", MEDIAN, 2.0),
-        row("local-latency-send-p99", "SEND 64 B, 99th percentile", "latency send 64", P99, 2.0),
-        row("nvme-read", "NVMe-oF 4 KiB random read", "nvme_load randread 4k", IOPS, 2.0),
+        row("local-rate", "WRITE 64 B", "bandwidth write 64", RATE).aim(Limit("local-rate-nothing", 0.6)).aim(Peer(60.0)),
+        beside("local-rate-nothing", "The same on a provider that does nothing", "without_provider write 64", RATE).rnic_only(),
+        row("local-latency-read", "READ 64 B, median", "latency read 64", MEDIAN).aim(Peer(50.0)),
+        row("local-latency-send", "SEND 64 B, median", "latency send 64", MEDIAN).aim(Peer(8.0)),
+        row("local-latency-send-p99", "SEND 64 B, 99th percentile", "latency send 64", P99).aim(Peer(4.0)),
+        row("local-connections", "setting up and closing 1,000 connections", "scale connections", ("per_s", "1/s")).aim(Peer(1.0)),
+        row("nvme-read", "NVMe-oF 4 KiB random read", reads, IOPS).aim(Limit("nvme-read-loop", 0.35)).aim(Peer(1.5)),
+        beside("nvme-read-interrupts", "Its interrupts", reads, ("interrupts", "per I/O")).only(&Kind::PERSONALITIES),
         looped("nvme-read-loop", "nvme_loop randread 4k", IOPS),
-        row("nvme-write", "NVMe-oF 128 KiB write", "nvme_load write 128k", BANDWIDTH, 4.0),
+        row("nvme-write", "NVMe-oF 128 KiB write", "nvme_load write 128k", BANDWIDTH).aim(Limit("nvme-write-loop", 0.35)).aim(Peer(4.0)),
         looped("nvme-write-loop", "nvme_loop write 128k", BANDWIDTH),
     ]
 }
 
 #[rustfmt::skip]
 fn two_guests() -> Vec<Row> {
-    use Setting::*;
+    use {Aim::*, Setting::*};
+    let row = |name, title: &str, setting, job, quantity| Row::new(name, &format!("Two guests: {title}"), setting, job, quantity);
     let write = "bandwidth write 1048576";
     vec![
-        Row::new("wire-write", "Two guests: WRITE 1 MiB", TwoGuests, write, BANDWIDTH)
-            .aim(Aim::Peer(40.0))
-            .aim(Aim::Limit("host-tcp-busy", 0.7))
-            .roce_aim(Aim::Rxe(50.0)),
-        Row::new("wire-write-crc", "Two guests: the same with CRC", TwoGuestsCrc, write, BANDWIDTH)
+        row("wire-write", "WRITE 1 MiB", TwoGuests, write, BANDWIDTH)
+            .iwarp_aim(Limit("host-tcp-busy", 0.9))
+            .iwarp_aim(Over(Kind::Siw, 50.0))
+            .roce_aim(Limit("wire-write", 0.8))
+            .roce_aim(Over(Kind::Rxe, 100.0)),
+        row("wire-write-crc", "the same with CRC", TwoGuestsCrc, write, BANDWIDTH)
             .rnic_only()
-            .aim(Aim::Limit("host-tcp-busy", 0.5)),
-        Row::new("wire-latency", "Two guests: SEND 64 B, median", TwoGuests, "latency send 64", MEDIAN)
-            .aim(Aim::Peer(3.0)),
+            .iwarp_aim(Limit("host-tcp-busy", 0.5)),
+        row("wire-write-loss", "the same with 1% loss", TwoGuests, "lossy 1 bandwidth write 1048576", BANDWIDTH)
+            .only(&[Kind::RnicRoce])
+            .roce_aim(Own("wire-write", 0.3)),
+        row("wire-latency", "SEND 64 B, median", TwoGuests, "latency send 64", MEDIAN).aim(Peer(8.0)),
+        row("wire-latency-ud", "the same on UD", TwoGuests, "datagram_latency 64", MEDIAN)
+            .only(&Kind::ROCE)
+            .roce_aim(Over(Kind::Rxe, 8.0)),
+        row("ucx-latency", "UCX tag latency, median", TwoGuestsUcx, "ucx tag_lat 8", MEDIAN)
+            .only(&Kind::ROCE)
+            .roce_aim(Over(Kind::Rxe, 5.0)),
+        row("ucx-bandwidth", "UCX tag bandwidth, 1 MiB", TwoGuestsUcx, "ucx tag_bw 1048576", BANDWIDTH)
+            .only(&Kind::ROCE)
+            .roce_aim(Over(Kind::Rxe, 50.0)),
+    ]
+}
+
+#[rustfmt::skip]
+fn incast() -> Vec<Row> {
+    let row = |name, title, quantity| {
+        Row::new(name, title, Setting::NineGuests, "scale incast", quantity).only(&Kind::PERSONALITIES)
+    };
+    vec![
+        row("incast-write", "Eight guests to one: WRITE 1 MiB", BANDWIDTH),
+        row("incast-least-share", "The slowest of those", ("least_share", "% of mean")).aim(Aim::AtLeast(50.0)),
+        row("incast-lost", "Those that lose their connection", ("lost", "guests")).aim(Aim::AtMost(0.0)),
     ]
 }
 
@@ -226,7 +265,6 @@ fn scaling() -> Vec<Row> {
         Row::new(&name, title, Setting::LargeGuest, job, (field, unit))
             .only(&Kind::PERSONALITIES)
             .aim(aim)
-            .roce_aim(aim)
     })
     .into()
 }
@@ -276,7 +314,9 @@ mod tests {
         for row in &rows {
             assert_eq!(named(&row.name), 1, "{}", row.name);
             for (_, aim) in &row.aims {
-                assert!(!matches!(aim, Aim::Limit(limit, _) if named(limit) == 0));
+                assert!(
+                    !matches!(aim, Aim::Limit(limit, _) | Aim::Own(limit, _) if named(limit) == 0)
+                );
             }
         }
     }

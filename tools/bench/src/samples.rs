@@ -76,12 +76,16 @@ impl Samples {
                 let lead = lead_over(Kind::Siw)?.min(lead_over(Kind::Rxe)?);
                 (lead, lead >= times)
             }
-            Aim::Rxe(times) => {
-                let lead = lead_over(Kind::Rxe)?;
+            Aim::Over(other, times) => {
+                let lead = lead_over(other)?;
                 (lead, lead >= times)
             }
             Aim::Limit(limit, part) => {
                 let reached = ours / self.median(limit, Kind::Rnic)?;
+                (reached, reached >= part)
+            }
+            Aim::Own(other, part) => {
+                let reached = ours / self.median(other, kind)?;
                 (reached, reached >= part)
             }
             Aim::AtLeast(bound) => (ours, ours >= bound),
@@ -102,7 +106,7 @@ mod tests {
         }
         let rows = crate::rows::all();
         let row = rows.iter().find(|row| row.name == name).unwrap();
-        samples.judge(row, Kind::Rnic, row.aims[0].1)
+        samples.judge(row, Kind::Rnic, row.aims.last().unwrap().1)
     }
 
     #[test]
@@ -128,7 +132,9 @@ mod tests {
         let verdict = |reached, met| Some(Verdict { reached, met });
         let values = [Some(10.0), Some(20.0), Some(40.0)];
         assert_eq!(judge("nvme-read", values), verdict(0.25, false));
-        assert_eq!(judge("local-latency-send", values), verdict(2.0, true));
+        assert_eq!(judge("local-latency-send", values), verdict(2.0, false));
+        let values = [Some(2.0), Some(20.0), Some(40.0)];
+        assert_eq!(judge("local-latency-send", values), verdict(10.0, true));
     }
 
     #[test]

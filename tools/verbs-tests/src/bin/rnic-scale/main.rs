@@ -2,7 +2,10 @@
 
 //! Measures how costs grow with the number of QPs and the size of memory, for `rnic-bench`.
 //!
-//! It holds both ends of every connection, and prints the lines that `tools/bench/guest.sh` takes.
+//! It prints the lines that `tools/bench/guest.sh` takes. But for [`incast`], it holds both ends of
+//! every connection.
+
+mod incast;
 
 use rnic_verbs_tests::{
     harness::{flushed_qps, Failure, Outcome, Setup},
@@ -23,9 +26,10 @@ const SPAN: Duration = Duration::from_secs(2);
 /// Requests in a list, of which the last is signalled. Two lists are in flight.
 const LIST: usize = 32;
 
-/// Both ends of a connection. The first posts.
+/// Both ends of a connection.
 struct Pair {
-    qps: [Qp; 2],
+    sender: Qp,
+    _target: Qp,
 }
 
 struct Bench {
@@ -54,6 +58,12 @@ fn writes(memory: &Region, bytes: usize, count: usize) -> Vec<Request> {
     unsignalled.chain([write(memory, bytes)]).collect()
 }
 
+/// The least, in percent of the mean.
+fn least_share(shares: &[f64]) -> f64 {
+    let least = shares.iter().copied().fold(f64::INFINITY, f64::min);
+    least * shares.len() as f64 / shares.iter().sum::<f64>() * 100.0
+}
+
 impl Bench {
     fn new() -> Outcome<Self> {
         Ok(Self {
@@ -78,15 +88,15 @@ impl Bench {
     fn connect(&self) -> Outcome<Pair> {
         let param = Setup::default().conn_param();
         let active = Id::towards(self.listener.local())?;
-        let first = self.qp(&active)?;
+        let sender = self.qp(&active)?;
         active.connect(&param)?;
         let passive = self.listener.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id;
-        let qps = [first, self.qp(&passive)?];
+        let _target = self.qp(&passive)?;
         passive.accept(&param)?;
         for id in [active, passive] {
             id.expect(RDMA_CM_EVENT_ESTABLISHED);
         }
-        Ok(Pair { qps })
+        Ok(Pair { sender, _target })
     }
 
     fn connect_many(&self, qps: usize) -> Outcome<(Vec<Pair>, f64)> {
@@ -110,15 +120,19 @@ impl Bench {
         panic!("timed out waiting for a completion");
     }
 
-    /// Keeps two of `list` in flight on each pair, and returns how many each completed a second.
-    fn load(&self, pairs: &[Pair], list: &[Request]) -> Outcome<Vec<f64>> {
-        let senders = pairs.iter().map(|pair| &pair.qps[0]);
-        let mut done: HashMap<_, _> = senders.clone().map(|qp| (qp.number, (qp, 0.0))).collect();
+    /// Keeps two of `list` in flight on each QP, and returns how many each completed a second.
+    fn load<'a>(
+        &self,
+        senders: impl IntoIterator<Item = &'a Qp>,
+        list: &[Request],
+    ) -> Outcome<Vec<f64>> {
+        let senders = Vec::from_iter(senders);
+        let mut done = HashMap::<_, _>::from_iter(senders.iter().map(|qp| (qp.number, (qp, 0.0))));
         let start = Instant::now();
-        for qp in senders.clone().chain(senders) {
+        for qp in senders.iter().chain(&senders) {
             qp.post(list)?;
         }
-        let mut in_flight = 2 * pairs.len();
+        let mut in_flight = 2 * senders.len();
         while in_flight > 0 {
             let more = start.elapsed() < SPAN;
             for wc in self.completions(16) {
@@ -138,9 +152,10 @@ impl Bench {
 fn qps(bench: &Bench) -> Outcome {
     let memory = Region::allocate(&bench.pd, 2 * MIB)?;
     let (small, large) = (writes(&memory, 64, LIST), writes(&memory, MIB / 4, 4));
-    let busy = [bench.connect()?];
-    let rate_alone = bench.load(&busy, &small)?[0];
-    let bandwidth_alone = bench.load(&busy, &large)?[0];
+    let pair = bench.connect()?;
+    let busy = [&pair.sender];
+    let rate_alone = bench.load(busy, &small)?[0];
+    let bandwidth_alone = bench.load(busy, &large)?[0];
 
     probe("unconnected", "0");
     let (mut idle, few) = bench.connect_many(400)?;
@@ -149,19 +164,22 @@ fn qps(bench: &Bench) -> Outcome {
     println!("connect {}", (few + rest) / few);
     probe("connected", &idle.len().to_string());
 
-    let rate = bench.load(&busy, &small)?[0];
+    let rate = bench.load(busy, &small)?[0];
     println!("rate_beside_idle {}", rate / rate_alone * 100.0);
-    let shares = bench.load(&idle[..1000], &large)?;
-    let (total, least) = (
-        shares.iter().sum::<f64>(),
-        shares.iter().copied().reduce(f64::min),
-    );
+    let shares = bench.load(idle[..1000].iter().map(|pair| &pair.sender), &large)?;
+    let total = shares.iter().sum::<f64>();
     println!("busy_bandwidth {}", total / bandwidth_alone * 100.0);
-    println!(
-        "least_share {}",
-        least.unwrap_or(0.0) / total * shares.len() as f64 * 100.0
-    );
+    println!("least_share {}", least_share(&shares));
     Ok(())
+}
+
+/// Sets connections up, one after another, and then closes them all.
+fn connections(bench: &Bench) -> Outcome {
+    const COUNT: usize = 1000;
+    // The first also pays for the emulator's translation of the code.
+    bench.connect()?;
+    let (closed, seconds) = timed(|| bench.connect_many(2 * COUNT).map(drop));
+    closed.map(|()| println!("per_s {}", COUNT as f64 / seconds))
 }
 
 fn memory(bench: &Bench) -> Outcome {
@@ -180,10 +198,10 @@ fn memory(bench: &Bench) -> Outcome {
     // The first pass maps the pages into the model.
     for _ in 0..2 {
         let start = Instant::now();
-        bulk.qps[0].post(&[write(&region, 1024 * MIB)])?;
-        urgent.qps[0].post(&[write(&region, 64)])?;
+        bulk.sender.post(&[write(&region, 1024 * MIB)])?;
+        urgent.sender.post(&[write(&region, 64)])?;
         for _ in 0..2 {
-            let is_urgent = bench.completions(1)[0].qp == urgent.qps[0].number;
+            let is_urgent = bench.completions(1)[0].qp == urgent.sender.number;
             waits[usize::from(is_urgent)] = start.elapsed().as_secs_f64();
         }
     }
@@ -207,13 +225,13 @@ fn paging(bench: &Bench) -> Outcome {
     println!("register {}", large / small);
 
     let paged = Region::new(&bench.pd, &buffer, 0..buffer.size(), PAGED)?;
-    let (pinned, pair) = (Region::allocate(&bench.pd, 2 * MIB)?, [bench.connect()?]);
+    let (pinned, pair) = (Region::allocate(&bench.pd, 2 * MIB)?, bench.connect()?);
     let mut rates = [0.0; 2];
     for (region, turn) in [&pinned, &paged, &paged, &pinned]
         .into_iter()
         .zip([0, 1, 1, 0])
     {
-        rates[turn] += bench.load(&pair, &writes(region, MIB, 4))?[0];
+        rates[turn] += bench.load([&pair.sender], &writes(region, MIB, 4))?[0];
     }
     println!("bandwidth {}", rates[1] / rates[0] * 100.0);
     Ok(())
@@ -247,9 +265,9 @@ fn data_path(bench: &Bench) -> Outcome {
     let (pair, list) = (bench.connect()?, writes(&memory, 64, LIST));
     let before = doorbells()?;
     println!("start");
-    pair.qps[0].post(&list)?;
+    pair.sender.post(&list)?;
     for _ in 1..1_000_000 / LIST {
-        pair.qps[0].post(&list)?;
+        pair.sender.post(&list)?;
         bench.completions(1);
     }
     bench.completions(1);
@@ -261,12 +279,14 @@ fn data_path(bench: &Bench) -> Outcome {
 fn main() -> ExitCode {
     let measure = match env::args().skip(1).collect::<Vec<_>>().join(" ").as_str() {
         "qps" => qps,
+        "connections" => connections,
+        "incast" => incast::run,
         "memory" => memory,
         "paging" => paging,
         "destroy" => destroy,
         "data-path" => data_path,
         _ => {
-            eprintln!("usage: rnic-scale qps|memory|paging|destroy|data-path");
+            eprintln!("usage: rnic-scale qps|connections|incast|memory|paging|destroy|data-path");
             return ExitCode::from(2);
         }
     };
