@@ -172,9 +172,19 @@ pub fn freeze(meanwhile: impl FnOnce()) -> Outcome {
     Ok(())
 }
 
-/// Runs `body` in a child, one instruction at a time, and counts those that lock the bus.
+/// Where the provider's code is mapped.
+fn provider_code() -> Option<std::ops::Range<i64>> {
+    let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
+    let is_code = |line: &&str| line.contains("librnic") && line.contains(" r-xp ");
+    let mut ends = maps.lines().find(is_code)?.split(['-', ' ']);
+    let mut next = || i64::from_str_radix(ends.next()?, 16).ok();
+    Some(next()?..next()?)
+}
+
+/// Runs `body` in a child, one instruction at a time, and counts the provider's that lock the bus.
 pub fn atomic_instructions(body: impl FnOnce()) -> Outcome<usize> {
     use libc::*;
+    let provider = provider_code().expect("the provider's mapping");
     let child = Child::spawn(|| {
         // SAFETY: The calls take no pointer.
         let stop = || unsafe { kill(getpid(), SIGSTOP) };
@@ -197,17 +207,20 @@ pub fn atomic_instructions(body: impl FnOnce()) -> Outcome<usize> {
     let mut count = 0;
     loop {
         // SAFETY: The child is stopped, and these requests return their results.
-        let code = unsafe {
+        let (next, code) = unsafe {
             let next = ptrace(PTRACE_PEEKUSER, pid, 8 * RIP as usize, 0usize);
             let code = ptrace(PTRACE_PEEKTEXT, pid, next, 0usize);
             ptrace(PTRACE_SINGLESTEP, pid, 0usize, 0usize);
-            code.to_le_bytes()
+            (next, code.to_le_bytes())
         };
         // The prefix LOCK, or XCHG with memory, perhaps after a REX prefix.
-        count += usize::from(matches!(
-            code,
-            [0xf0, ..] | [0x86 | 0x87, ..0xc0, ..] | [0x40..=0x4f, 0x86 | 0x87, ..0xc0, ..]
-        ));
+        count += usize::from(
+            provider.contains(&next)
+                && matches!(
+                    code,
+                    [0xf0, ..] | [0x86 | 0x87, ..0xc0, ..] | [0x40..=0x4f, 0x86 | 0x87, ..0xc0, ..]
+                ),
+        );
         if stopped_by() != SIGTRAP {
             return Ok(count);
         }

@@ -216,17 +216,26 @@ impl Qp {
         }
     }
 
+    /// A function with which any thread can call `ibv_post_send`.
+    pub fn poster<'a>(&'a self, request: &'a Request) -> impl Fn() -> Result + Send + 'a {
+        struct Raw(*mut ibv_qp, ibv_send_wr);
+        // SAFETY: The function borrows what these point to, and the verbs are thread-safe.
+        unsafe impl Send for Raw {}
+        let raw = Raw(self.object.raw, request.raw());
+        move || {
+            let &Raw(qp, mut wr) = &raw;
+            // SAFETY: As above.
+            Errno::returned(unsafe { ibv_post_send(qp, &mut wr, &mut ptr::null_mut()) })
+        }
+    }
+
     /// Calls `ibv_post_send` on another thread while this one runs `meanwhile`.
     pub fn post_from_thread(&self, request: &Request, meanwhile: impl FnOnce()) -> Result {
-        let mut wr = request.raw();
-        let (qp, wr) = (self.object.raw as usize, ptr::from_mut(&mut wr) as usize);
-        Errno::returned(thread::scope(|scope| {
-            // SAFETY: The QP and the request outlive the scope, and the verbs are thread-safe.
-            let post = || unsafe { ibv_post_send(qp as _, wr as _, &mut ptr::null_mut()) };
-            let poster = scope.spawn(post);
+        thread::scope(|scope| {
+            let poster = scope.spawn(self.poster(request));
             meanwhile();
             poster.join().expect("posting does not panic")
-        }))
+        })
     }
 
     /// Posts a bind with `ibv_bind_mw`, as a type 1 window needs.

@@ -17,6 +17,7 @@ tests! {
         an_allocator_may_decline_or_fail,
         domains_outlast_what_is_in_them,
         single_threaded_queues_take_no_lock,
+        threads_share_a_qp_and_a_cq_outside_a_domain,
         another_thread_polls_for_a_thread_domain,
         qps_come_and_go_while_a_single_threaded_cq_is_polled,
     ],
@@ -147,8 +148,34 @@ fn single_threaded_queues_take_no_lock() -> Outcome {
         recv_cq: Some(Cq::in_domain(64, None)?),
         ..within(&parent)?
     };
-    assert_eq!(count(&Setup::default())?, 4);
+    assert_eq!(count(&Setup::default())?, 0);
+    thread::spawn(|| ()).join().expect("a second thread");
+    assert_eq!(count(&Setup::default())?, 2);
     assert_eq!([count(&within(&parent)?)?, count(&flagged)?], [0, 0]);
+    Ok(())
+}
+
+/// A lock that let two in would lose a request, or give a completion to both.
+fn threads_share_a_qp_and_a_cq_outside_a_domain() -> Outcome {
+    const THREADS: u64 = 4;
+    const COUNT: u64 = 5000;
+    let end = Endpoint::looped(&Setup::default())?;
+    end.memory.write(0, &[0; 8]);
+    let add = Op::FetchAdd(end.memory.remote(0), 1);
+    let add = Request::new(add, &[end.memory.sge(8, 8)]);
+    thread::scope(|scope| {
+        for _ in 0..THREADS {
+            let (post, poll) = (end.qp.poster(&add), end.send_cq.poller());
+            scope.spawn(move || {
+                for _ in 0..COUNT {
+                    post().expect("room for each thread's request");
+                    until("a completion", || (poll() == 1).then_some(()));
+                }
+            });
+        }
+    });
+    assert_eq!(u64::from_ne_bytes(end.memory.read(0)), THREADS * COUNT);
+    assert_eq!(end.send_cq.poll(1), []);
     Ok(())
 }
 
