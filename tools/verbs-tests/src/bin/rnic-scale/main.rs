@@ -69,7 +69,8 @@ impl Bench {
         Ok(Self {
             listener: Id::listening((Device::address(false), 0).into())?,
             pd: Pd::new()?,
-            cq: Cq::new(4096)?,
+            // siw's provider fails a queue whose mapping gets the offset 0x90000. This one covers it.
+            cq: Cq::new(20_000)?,
         })
     }
 
@@ -79,6 +80,9 @@ impl Bench {
             capacity: Capacity {
                 max_send_wr: 2 * LIST as u32,
                 max_send_sge: 1,
+                // siw refuses a QP that has no receive queue.
+                max_recv_wr: 1,
+                max_recv_sge: 1,
                 ..Capacity::default()
             },
             ..QpSetup::small(&self.pd, &self.cq)
