@@ -16,6 +16,9 @@ use std::{
     thread,
 };
 
+const BUILD_NOTHING: &str =
+    "--build=cc -O2 -Wall -Werror -shared -fPIC -o nothing.so /opt/rnic/src/tools/bench/nothing.c";
+
 /// The `tools` folder of the checkout.
 pub fn tools() -> &'static Path {
     let own = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -74,7 +77,7 @@ impl Lab {
                     .map(|(field, value)| ((jobs[0], field.into()), value))
                     .collect());
             }
-            Setting::OneGuest => (1, &[]),
+            Setting::OneGuest => (1, &[BUILD_NOTHING]),
             Setting::TwoGuests => (2, &[]),
             Setting::TwoGuestsCrc => (2, &["--model-arg=--crc"]),
             Setting::TwoGuestsUcx => (2, &["--package=ucx-utils"]),
@@ -87,7 +90,6 @@ impl Lab {
             .arg(vec![kind.name(); guests].join(","))
             .args(options)
             .args(self.nice.map(|nice| format!("--nice={nice}")))
-            .arg("--build=cc -O2 -Wall -Werror -shared -fPIC -o nothing.so /opt/rnic/src/tools/bench/nothing.c")
             .arg("--share")
             .arg(&self.share)
             .args(["--", "bash", "/opt/rnic/src/tools/bench/guest.sh"])

@@ -90,11 +90,11 @@ pub fn step(what: &str, command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-/// Does two things at once, and returns the second's result. The first's failure comes first.
-pub fn both<T>(
+/// Does two things at once. The first's failure comes first.
+pub fn both(
     first: impl FnOnce() -> Result<()> + Send,
-    second: impl FnOnce() -> Result<T>,
-) -> Result<T> {
+    second: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     thread::scope(|scope| {
         let (first, second) = (scope.spawn(first), second());
         first

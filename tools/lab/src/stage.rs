@@ -139,7 +139,7 @@ impl<'a> Builder<'a> {
         fs::copy(kernel.config(self.root), self.bin.with_file_name("config"))?;
         let driver = || rnic.then(|| self.stage_module(kernel, "rnic", ""));
         let tests = || self.stage_module(kernel, "rnic_ktest", "tools/ktest");
-        both(|| driver().unwrap_or(Ok(())), tests).map(drop)
+        both(|| driver().unwrap_or(Ok(())), tests)
     }
 
     /// Puts the rnic-ctl that was built with `model` in [`STAGE`].
