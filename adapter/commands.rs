@@ -3,11 +3,11 @@
 //! The request and reply rings: verbs are served in the order of their arrival.
 //!
 //! A verb that finds the ring full waits in a queue, from which the interrupt handler submits it.
-//! That handler also copies out the replies. So callers only sleep, and none can hold up another.
-//! They have no timeout of their own: the watchdog halts an adapter that does not answer, and that
-//! ends every wait.
+//! That handler also copies out the replies, so no caller can hold up another. One whose verb is
+//! the only one polls for a moment before it sleeps. Callers have no timeout of their own: the
+//! watchdog halts an adapter that does not answer, and that ends every wait.
 
-use super::{view, DmaMemory, Function};
+use super::{view, Adapter, DmaMemory, Function};
 use crate::{
     sys::{
         call::{Call, CallQueue},
@@ -17,20 +17,25 @@ use crate::{
         cmd::Command,
         codes::{HeaderFlags, Verb},
         hint::Hint,
-        ring::{Consumer, Corrupt, Producer},
+        ring::{Consumer, Corrupt, Producer, Word},
         shape::{REPLIES, REQUESTS},
         Header,
     },
 };
 use kernel::{
+    io::poll::read_poll_timeout,
     prelude::*,
     sync::{new_spinlock_irq, SpinLockIrq},
-    time::Msecs,
+    time::{Delta, Msecs},
 };
 use zerocopy::FromZeros as _;
 
 /// A request is consumed before it is answered, so this many cannot overflow either ring.
 const IN_FLIGHT: usize = REQUESTS.depth() as usize;
+
+/// Most verbs are answered in this time, which is less than an interrupt and a sleep cost an
+/// emulated CPU.
+const POLL: Delta = Delta::from_micros(200);
 
 /// The watchdog's period, unless the timeout is too short for [`MIN_CHECKS`] of them.
 const CHECK_PERIOD: Msecs = 250;
@@ -124,18 +129,33 @@ impl Commands {
     }
 
     /// Sends `request`, under a header made here, and waits. A halted adapter gives no reply.
-    pub(super) fn execute<C: Command>(&self, function: &Function, request: &C) -> Option<C::Reply> {
+    pub(super) fn execute<C: Command>(&self, adapter: &Adapter, request: &C) -> Option<C::Reply> {
         let mut reply = C::Reply::new_zeroed();
-        self.exchange(function, C::VERB, request.as_bytes(), reply.as_mut_bytes())
+        self.exchange(adapter, C::VERB, request.as_bytes(), reply.as_mut_bytes())
             .then_some(reply)
     }
 
-    fn exchange(&self, function: &Function, verb: Verb, request: &[u8], reply: &mut [u8]) -> bool {
+    fn exchange(&self, adapter: &Adapter, verb: Verb, request: &[u8], reply: &mut [u8]) -> bool {
         Call::make(verb.get(), request, reply, |call| {
             let mut state = self.state.lock();
-            if state.open {
-                state.waiting.push(call);
-                self.submit(&mut state, function);
+            if !state.open {
+                return;
+            }
+            // Only then is the next reply this caller's own.
+            let alone = state.submitted.iter().all(Option::is_none);
+            if alone {
+                state.replies.start_polling(&self.replies);
+            }
+            let next = state.replies.index();
+            state.waiting.push(call);
+            self.submit(&mut state, &adapter.function);
+            drop(state);
+            if alone {
+                let producer = || Ok(REPLIES.load(&self.replies, Word::Producer));
+                // A later reply raises the interrupt.
+                let _ = read_poll_timeout(producer, |&index| index != next, Delta::ZERO, POLL);
+                REPLIES.stop_polling(&self.replies);
+                adapter.check(self.collect(&adapter.function));
             }
         })
     }

@@ -257,7 +257,7 @@ impl Adapter {
 
     /// Sends a verb and waits for its reply. The header of `request` is filled in here.
     pub(crate) fn send<C: Command>(&self, request: &C) -> Result<C::Reply> {
-        let reply = self.commands.execute(&self.function, request).ok_or(EIO)?;
+        let reply = self.commands.execute(self, request).ok_or(EIO)?;
         match view::<Header>(reply.as_bytes()).result {
             Status::OK => Ok(reply),
             status => Err(status.into()),

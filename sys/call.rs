@@ -2,7 +2,7 @@
 
 //! Calls that one task makes and another context carries out, with no allocation.
 //!
-//! The caller only sleeps, so one that gets no CPU time holds up nobody.
+//! The caller need only sleep, so one that gets no CPU time holds up nobody.
 
 use super::c;
 use core::ptr::NonNull;

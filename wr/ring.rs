@@ -39,6 +39,8 @@ pub enum Word {
     ArmNext = 192,
     /// CQs: the host counts up to be notified of the next solicited or failed completion.
     ArmSolicited = 196,
+    /// The reply ring: names the reply for which the host polls, and wants no interrupt.
+    Polled = 200,
 }
 
 const HEADER_SIZE: usize = 256;
@@ -46,6 +48,9 @@ const HEADER_SIZE: usize = 256;
 /// The driver flips this bit in the producer index of a process's CQ once the adapter will write no
 /// more to that CQ. The index is then impossible, so a poll notices with no test of its own.
 pub const ABANDONED: u32 = 1 << 31;
+
+/// Set in [`Word::Polled`] beside the index, so that zero names no entry.
+const POLLING: u32 = 1 << 31;
 
 /// The other side published an index that cannot be right.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,6 +131,12 @@ impl Ring {
     #[inline]
     pub fn store(&self, memory: &impl Memory, word: Word, value: u32) {
         memory.store(self.base() + word as usize, value);
+    }
+
+    /// Takes back the consumer's promise. An entry may have come unannounced, so look after.
+    pub fn stop_polling(&self, memory: &impl Memory) {
+        self.store(memory, Word::Polled, 0);
+        memory.fence();
     }
 
     /// Copies the start of entry `index`.
@@ -211,6 +222,12 @@ impl Producer {
         memory.fence();
         let wake = self.ring.load(memory, Word::Wake);
         core::mem::replace(&mut self.answered, wake) != wake
+    }
+
+    /// Whether the consumer has promised to find the last published entry without being told.
+    pub fn is_polled(&self, memory: &impl Memory) -> bool {
+        memory.fence();
+        self.ring.load(memory, Word::Polled) == self.index.wrapping_sub(1) | POLLING
     }
 
     /// Goes on in another ring, with the last `keep` entries copied to the same indices there.
@@ -328,6 +345,16 @@ impl Consumer {
         self.ring.store(memory, Word::Wake, self.wake);
         memory.fence();
         self.pending(memory)
+    }
+
+    /// Promises to find the next entry without being told, until [`Ring::stop_polling`].
+    pub fn start_polling(&self, memory: &impl Memory) {
+        self.ring.store(memory, Word::Polled, self.index | POLLING);
+    }
+
+    /// The value of Wake at the last park.
+    pub const fn asked(&self) -> u32 {
+        self.wake
     }
 
     /// Goes on at the same index in another ring.

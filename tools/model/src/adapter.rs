@@ -131,8 +131,15 @@ impl Adapter {
             [Counter::WORK_REQUESTS, Counter::COMPLETIONS].map(|own| core.counters.get(own))
         };
         let before = work(&self.rnic.core);
+        let recent = self.has_worked_lately(now);
+        let Core { queues, memory, .. } = &mut self.rnic.core;
+        queues.contexts.unpark(&memory.dma, recent);
         self.expire_timers(now);
         let mut busy = self.rnic.core.poll_hints()?;
+        // Like a doorbell, a hint may have used up the request ring's wish.
+        if let (true, Some(rings)) = (busy, &mut self.rings) {
+            rings.parked = false;
+        }
         let replied = self.serve_requests()?;
         if self.rnic.stage == Stage::Terminated {
             self.publish_replies();
@@ -220,26 +227,26 @@ impl Adapter {
         moved.is_some()
     }
 
+    fn has_worked_lately(&self, now: Instant) -> bool {
+        self.last_work.is_some_and(|last| now < last + WATCH)
+    }
+
     fn rest(&mut self, now: Instant) -> Activity {
+        let recent = self.has_worked_lately(now);
         let core = &mut self.rnic.core;
         let (memory, queues, schedule) = (&core.memory, &mut core.queues, &core.schedule);
-        if schedule.awake() > 0
-            || queues.has_news()
-            || self.last_work.is_some_and(|last| now < last + WATCH)
-        {
-            return Activity::Polling;
-        }
-        let mut quiet = queues.contexts.park(&memory.dma);
-        let mut backed_up = queues.is_backed_up();
+        let (mut quiet, mut backed_up) = (true, queues.is_backed_up());
+        // This ring is parked at once: a verb's caller waits, and must not wait for a nap to end.
         if let Some(rings) = &mut self.rings {
             let (ring, consumer) = &mut rings.requests;
             backed_up |= rings.stalled;
             if !rings.parked && !rings.stalled {
                 rings.parked = true;
-                quiet &= consumer.park(&ring.view(&memory.dma)) == Ok(0);
+                quiet = consumer.park(&ring.view(&memory.dma)) == Ok(0);
             }
         }
-        if !quiet {
+        let watches = schedule.awake() > 0 || queues.has_news() || (schedule.watching && recent);
+        if watches || !quiet || !queues.contexts.park(&memory.dma) {
             return Activity::Polling;
         }
         let retry = backed_up.then(|| now + self.backoff.pause(false));
@@ -322,8 +329,9 @@ impl Adapter {
     fn publish_replies(&mut self) {
         if let Some((memory, producer)) = self.rings.as_ref().map(|own| &own.replies) {
             let core = &mut self.rnic.core;
-            (core.faults).publish(producer, &memory.view(&core.memory.dma));
-            self.interrupts |= 1;
+            let memory = memory.view(&core.memory.dma);
+            core.faults.publish(producer, &memory);
+            self.interrupts |= u64::from(!producer.is_polled(&memory));
         }
     }
 

@@ -62,7 +62,7 @@ impl Core {
     /// Takes a write to a context's doorbell, and starts to watch its hint ring.
     pub fn doorbell(&mut self, context: u32, word: u32) {
         let Queues { contexts, srqs, .. } = &mut self.queues;
-        contexts.watch(context);
+        contexts.watch(&self.memory.dma, context);
         hint(&mut self.qps, srqs, &mut self.schedule, context, word);
     }
 

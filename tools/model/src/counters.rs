@@ -2,6 +2,7 @@
 
 //! What the adapter has done.
 
+use crate::QpId;
 use rnic_wr::{
     cmd::Counter,
     codes::{Verb, WrType},
@@ -24,9 +25,28 @@ impl Executed {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Queue {
+    Send(QpId),
+    Receive(QpId),
+}
+
+/// What has been done in a while, from which the device's owner guesses what comes next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    pub completions: u64,
+    /// Those sent and those received.
+    pub bytes: u64,
+    /// The last that has finished a request or been given data. Its owner is likely to post next.
+    pub served: Option<Queue>,
+}
+
 #[derive(Default)]
 pub struct Counters {
     totals: [u64; Counter::NAMED.len()],
+    /// The completions and bytes that have been told as [`Progress`].
+    told: (u64, u64),
+    pub served: Option<Queue>,
     pub executed: Executed,
 }
 
@@ -40,5 +60,16 @@ impl Counters {
     #[inline]
     pub fn get(&self, counter: Counter) -> u64 {
         self.totals[usize::from(counter.get())]
+    }
+
+    pub fn take_progress(&mut self) -> Progress {
+        let bytes = (self.get(Counter::TX_BYTES)).wrapping_add(self.get(Counter::RX_BYTES));
+        let totals = (self.get(Counter::COMPLETIONS), bytes);
+        let told = std::mem::replace(&mut self.told, totals);
+        Progress {
+            completions: totals.0.wrapping_sub(told.0),
+            bytes: totals.1.wrapping_sub(told.1),
+            served: self.served.take(),
+        }
     }
 }

@@ -35,7 +35,7 @@ pub mod transport;
 pub use adapter::Activity;
 pub use check::{Check, Checks};
 pub use config::{Config, Protocol};
-pub use counters::Executed;
+pub use counters::{Executed, Progress, Queue};
 pub use device::{Device, Space};
 pub use memory::{Dma, Unmapped};
 

@@ -49,6 +49,9 @@ pub struct Schedule {
     pub now: Instant,
     /// That clock, in nanoseconds.
     pub clock: u64,
+    /// Whether rings that have lately had work are polled. If not, they ask for a hint at once.
+    #[default(true)]
+    pub watching: bool,
     /// The QPs that have failed by themselves, and have yet to be taken off their transports.
     pub failed: VecDeque<QpId>,
     run_list: VecDeque<QpId>,

@@ -16,7 +16,7 @@ use crate::{
         roce::Roce,
         Personality,
     },
-    Config, Executed,
+    Config, Executed, Progress,
 };
 use pci::{copy_out, ConfigSpace};
 use rnic_wr::{
@@ -277,6 +277,16 @@ impl Device {
             }
         }
         Activity::Busy
+    }
+
+    /// Says whether steps may go on polling rings that are empty. If not, they park them at once.
+    pub fn set_watching(&mut self, watching: bool) {
+        self.adapter.rnic.core.schedule.watching = watching;
+    }
+
+    /// What steps have done since the last call.
+    pub fn take_progress(&mut self) -> Progress {
+        self.adapter.rnic.core.counters.take_progress()
     }
 
     /// The MSI-X vectors raised since the last call, a bit each.

@@ -59,7 +59,7 @@ fn serve_client(mut stream: &UnixStream, machine: &Machine) -> io::Result<()> {
             let _ = stream.write_all(format!("{tag}ok\n").as_bytes());
             raise(Signal::SIGKILL)?;
         }
-        let answer = match command.and_then(|own| machine.with(|state| state.device.control(own))) {
+        let answer = match command.and_then(|own| machine.interpose(|device| device.control(own))) {
             Ok(text) => format!("{text}{tag}ok\n"),
             Err(why) => format!("{tag}error: {why}\n"),
         };

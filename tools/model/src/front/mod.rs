@@ -4,6 +4,7 @@
 
 mod control;
 mod dialer;
+mod engine;
 mod ethernet;
 mod keeper;
 mod machine;
@@ -70,12 +71,9 @@ pub fn serve(
     let outcome = sandbox::confine_model(config).and_then(|()| {
         tracing::info!("listening on {}", socket.display());
         let (exit, outcome) = mpsc::channel();
-        let [engine, vfio, console] = [(); 3].map(|()| machine.clone());
-        let keeper = keeper.clone();
-        spawn("engine", &exit, move || engine.run())?;
-        spawn("vfio-user", &exit, move || {
-            vfio::serve(&listener, &vfio, &keeper)
-        })?;
+        let (own, console) = (machine.clone(), machine.clone());
+        let server = vfio::Server::new(listener, keeper.clone());
+        spawn("engine", &exit, move || engine::run(&own, server))?;
         spawn("signals", &exit, move || Ok(signals.wait().map(drop)?))?;
         if let Some(listener) = control {
             spawn("control", &exit, move || {
@@ -85,7 +83,7 @@ pub fn serve(
         outcome.recv().map_err(io::Error::other)?
     });
     // This waits for a write to the flash, and closes connections.
-    machine.with(|state| state.device.reset());
+    machine.interpose(Device::reset);
     if let Err(error) = keeper.finish() {
         tracing::warn!("rnic-hangup has not removed the sockets: {error}");
     }

@@ -2,117 +2,247 @@
 
 //! How the engine waits for the guest's next request, when it may have no core of its own.
 //!
-//! Spinning is fastest while the guest's CPU runs on another core, and only delays it on the same
-//! one. The engine cannot see which is the case, so it goes by how its waits have ended.
+//! Spinning is fastest while whoever posts next runs on another core, and only delays one on the
+//! same. The engine cannot see which is the case, so it goes by how its waits have ended. Where
+//! they have not paid, it parks its rings at once and sleeps until a doorbell.
 
-use std::time::{Duration, Instant};
+use rnic_model::{Progress, Queue};
+use std::{
+    mem,
+    time::{Duration, Instant},
+};
 
-/// After its last work the engine polls for this long without giving way.
-const SPIN: Duration = Duration::from_micros(6);
+/// The engine spins for this long before it gives way.
+const SPIN: Duration = Duration::from_micros(10);
+/// The same where a peer may be about to answer.
+const SPIN_FOR_PEER: Duration = Duration::from_micros(40);
+/// A shorter sleep would end before another thread had been scheduled.
+const NAP: Duration = Duration::from_micros(14);
+const LONGEST_NAP: Duration = Duration::from_millis(1);
 /// A yield that takes this long has lost the core to a thread that does not yield in turn.
 const LOST_CORE: Duration = Duration::from_micros(200);
-/// For this long after that the engine sleeps briefly (naps), which gets it the core back sooner.
+/// For this long after that, the core is taken to be shared.
 const CROWDED: Duration = Duration::from_millis(100);
-/// A shorter nap would end before another thread had been scheduled.
-const SHORT_NAP: Duration = Duration::from_micros(14);
-/// If work arrives only during naps this often in a row, the guest shares the engine's core.
-const MISSES: u32 = 8;
-/// Naps then start at this, which lets the guest post a whole request.
-const LONG_NAP: Duration = Duration::from_micros(30);
-/// Naps grow to this, since each one that ends takes the core from the guest for a moment.
-const LONGEST_NAP: Duration = Duration::from_micros(80);
-/// A change of core costs as much as a few naps, so one that did not help is not repeated sooner.
-const SETTLE: Duration = Duration::from_millis(2);
-/// For this long after a completion interrupt the guest is taken to wait for those, not to poll.
-const INTERRUPTS: Duration = Duration::from_millis(5);
-/// Such a guest gains more from CPU time than from a quick answer, so naps may grow to this.
-const LONGEST_IRQ_NAP: Duration = Duration::from_micros(250);
+/// After this many sleeps with no wait that paid, the poster is taken to be on the engine's core.
+const SLEEPS: u32 = 8;
+/// For this long, an interrupt or a bulk step says what the load is, and a move is not repeated.
+const LATELY: Duration = Duration::from_millis(4);
+/// The bytes of a bulk step.
+const BULK: u64 = 32 << 10;
+/// A guest with fewer completions in flight has nothing to do while requests gather.
+const DEEP: f32 = 6.0;
+/// What a nap leaves of the estimate of those.
+const FADE: f32 = 0.995;
+/// Queues share this many records.
+const QUEUES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
     Spin,
     Yield,
     Nap(Duration),
-    /// Go on polling on another core.
-    Move,
+}
+
+/// What a wait follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum After {
+    /// A guest that waits for interrupts gains more from having few than from quick answers.
+    Interrupt,
+    /// A stream to or from a peer needs CPU time at both ends, and no quick answers.
+    Bulk,
+    Work(Option<Queue>),
+}
+
+/// How the waits of one kind have ended.
+#[derive(Clone, Copy, Default)]
+struct Record {
+    /// Each that pays adds one. Each that does not takes away all credit, and one more.
+    score: i8,
+    /// How many to leave out before the next is tried.
+    skips: u16,
+}
+
+impl Record {
+    fn note(&mut self, paid: bool) {
+        if paid {
+            self.score = (self.score + 1).min(15);
+        } else {
+            self.score = (self.score.min(0) - 1).max(-11);
+            self.skips = (1 << -self.score) / 4;
+        }
+    }
+
+    fn is_worth_trying(&mut self) -> bool {
+        let skips = self.skips.saturating_sub(1);
+        mem::replace(&mut self.skips, skips) == 0
+    }
+
+    /// Takes one from the credit, if there is any.
+    fn spend(&mut self) -> bool {
+        let has_credit = self.score > 0;
+        self.score -= i8::from(has_credit);
+        has_credit
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Working,
+    Spinning(Instant),
+    /// Napping after a spin, with the rings still watched.
+    Lingering,
+    /// Napping while requests gather.
+    Gathering,
+    Parking,
 }
 
 pub struct Pace {
-    worked: Instant,
+    phase: Phase,
+    after: After,
+    peers: bool,
+    records: [Record; QUEUES + 2],
+    sleeps: u32,
     crowded_until: Instant,
-    /// The latest wait since the last work.
-    waited: Option<Wait>,
-    misses: u32,
-    settled_at: Instant,
     interrupts_until: Instant,
-    /// The length of naps while the guest waits for interrupts.
-    irq_nap: Duration,
+    bulk_until: Instant,
+    settled_at: Instant,
+    /// How long requests may gather.
+    nap: Duration,
+    /// The most completions that a nap has gathered lately.
+    depth: f32,
 }
 
 impl Pace {
     pub fn new(now: Instant) -> Self {
         Self {
-            worked: now,
+            phase: Phase::Parking,
+            after: After::Work(None),
+            peers: false,
+            records: Default::default(),
+            sleeps: 0,
             crowded_until: now,
-            waited: None,
-            misses: 0,
-            settled_at: now,
             interrupts_until: now,
-            irq_nap: SHORT_NAP,
+            bulk_until: now,
+            settled_at: now,
+            nap: LONGEST_NAP,
+            depth: 0.0,
         }
     }
 
-    /// Notes that a step found work.
-    pub fn worked(&mut self, now: Instant) {
-        self.worked = now;
-        match self.waited.take() {
-            Some(Wait::Spin) => self.misses = 0,
-            Some(Wait::Nap(_)) => self.misses = self.misses.saturating_add(1),
-            Some(Wait::Yield | Wait::Move) | None => {}
-        }
+    /// Whether the next step is to leave empty rings unparked.
+    pub fn watches(&self) -> bool {
+        self.phase != Phase::Parking
     }
 
     /// Notes that a completion vector was raised.
     pub fn interrupted(&mut self, now: Instant) {
-        self.interrupts_until = now + INTERRUPTS;
+        self.interrupts_until = now + LATELY;
     }
 
-    /// What to do after a step that found no work. With `peers`, other cores may be theirs, and
-    /// moving there would only hold them up.
-    pub fn idle(&mut self, now: Instant, peers: bool) -> Wait {
-        let wait = match self.waited {
-            last if now < self.crowded_until.min(self.interrupts_until) => {
-                // This settles where one nap in four finds nothing.
-                let next = match last {
-                    Some(Wait::Nap(_)) => self.irq_nap * 3 / 2,
-                    _ => self.irq_nap * 7 / 8,
-                };
-                self.irq_nap = next.clamp(SHORT_NAP, LONGEST_IRQ_NAP);
-                self.misses = 0;
-                Wait::Nap(self.irq_nap)
-            }
-            None if self.misses >= MISSES && !peers && now >= self.settled_at => {
-                (self.misses, self.settled_at) = (0, now + SETTLE);
-                Wait::Move
-            }
-            _ if now < self.worked + SPIN => Wait::Spin,
-            _ if now >= self.crowded_until => Wait::Yield,
-            Some(Wait::Nap(last)) => Wait::Nap((last * 3 / 2).min(LONGEST_NAP)),
-            _ if self.misses >= MISSES => Wait::Nap(LONG_NAP),
-            _ => Wait::Nap(SHORT_NAP),
+    /// Notes that a step found work.
+    pub fn worked(&mut self, now: Instant, progress: Progress, peers: bool) {
+        match self.phase {
+            Phase::Spinning(_) => self.note(true),
+            Phase::Gathering if progress.completions > 0 => self.gathered(progress.completions),
+            _ => {}
+        }
+        if peers && progress.bytes >= BULK {
+            self.bulk_until = now + LATELY;
+        }
+        self.after = match (self.phase, self.after) {
+            _ if now < self.interrupts_until => After::Interrupt,
+            _ if now < self.bulk_until => After::Bulk,
+            (Phase::Working, After::Work(before)) => After::Work(progress.served.or(before)),
+            _ => After::Work(progress.served),
         };
-        *self.waited.insert(wait)
+        let sure = now >= self.crowded_until || self.after == After::Bulk;
+        self.phase = match sure || self.record().is_worth_trying() {
+            true => Phase::Working,
+            false => Phase::Parking,
+        };
+        self.peers = peers;
+    }
+
+    /// What to do after a step that found no work, and did not fall asleep.
+    pub fn idle(&mut self, now: Instant) -> Wait {
+        let (crowded, bulk) = (now < self.crowded_until, self.after == After::Bulk);
+        let spin = match self.peers && !bulk {
+            true => SPIN_FOR_PEER,
+            false => SPIN,
+        };
+        let wait;
+        (self.phase, wait) = match self.phase {
+            Phase::Working if crowded && self.after == After::Interrupt => {
+                (Phase::Gathering, Wait::Nap(self.nap))
+            }
+            Phase::Gathering => {
+                self.gathered(0);
+                (Phase::Parking, Wait::Spin)
+            }
+            // Something keeps the adapter awake, such as chaos that holds completions back.
+            Phase::Parking if crowded => (Phase::Parking, Wait::Nap(NAP)),
+            Phase::Working | Phase::Parking => (Phase::Spinning(now), Wait::Spin),
+            Phase::Spinning(since) if now < since + spin => (self.phase, Wait::Spin),
+            _ if !crowded => (self.phase, Wait::Yield),
+            // A poster that has been prompt is probably taking an interrupt. Its doorbell would
+            // draw the engine to its core.
+            _ => match bulk || self.record().spend() {
+                true => (Phase::Lingering, Wait::Nap(NAP)),
+                false => {
+                    self.note(false);
+                    (Phase::Parking, Wait::Spin)
+                }
+            },
+        };
+        wait
     }
 
     pub fn yielded(&mut self, from: Instant, until: Instant) {
         if until - from > LOST_CORE {
-            self.crowded_until = until + CROWDED;
+            (self.crowded_until, self.phase) = (until + CROWDED, Phase::Lingering);
         }
     }
 
-    /// Notes a full sleep. The work that ends it does not show which core the guest is on.
-    pub fn slept(&mut self) {
-        self.waited = None;
+    /// Notes that the adapter has fallen asleep, and says whether the engine is to try another
+    /// core. If it has peers, other cores may be theirs, and moving there would only hold them up.
+    pub fn slept(&mut self, now: Instant) -> bool {
+        (self.phase, self.sleeps) = (Phase::Parking, self.sleeps.saturating_add(1));
+        let spins = now < self.crowded_until && self.after != After::Interrupt;
+        let moves = spins && self.sleeps >= SLEEPS && !self.peers && now >= self.settled_at;
+        if moves {
+            (self.sleeps, self.settled_at) = (0, now + LATELY);
+            self.records = Default::default();
+        }
+        moves
+    }
+
+    fn record(&mut self) -> &mut Record {
+        &mut self.records[match self.after {
+            After::Work(Some(Queue::Send(qp))) => 2 * qp as usize % QUEUES,
+            After::Work(Some(Queue::Receive(qp))) => 2 * qp as usize % QUEUES + 1,
+            After::Work(None) | After::Bulk => QUEUES,
+            After::Interrupt => QUEUES + 1,
+        }]
+    }
+
+    fn note(&mut self, paid: bool) {
+        self.record().note(paid);
+        if paid {
+            self.sleeps = 0;
+        }
+    }
+
+    /// Naps gather up to half of what the guest keeps in flight, so that it has the rest to work
+    /// on meanwhile. Only the longest shows how much that is, and comes when the estimate has faded.
+    fn gathered(&mut self, completions: u64) {
+        self.depth = (self.depth * FADE).max(completions as f32);
+        let deep = self.depth >= DEEP;
+        self.nap = match deep {
+            true if completions as f32 > self.depth / 2.0 => (self.nap * 7 / 8).max(NAP),
+            true => (self.nap * 3 / 2).min(LONGEST_NAP),
+            false => LONGEST_NAP,
+        };
+        self.note(deep && completions > 0);
     }
 }
 
@@ -120,77 +250,170 @@ impl Pace {
 mod tests {
     use super::*;
 
-    /// A pace that has just lost its core, and the time at which it got it back.
-    fn crowded() -> (Pace, Instant) {
-        let start = Instant::now();
-        let mut pace = Pace::new(start);
-        let now = start + 2 * LOST_CORE;
-        pace.yielded(start, now);
-        (pace, now)
+    const MICRO: Duration = Duration::from_micros(1);
+    const NEVER: Duration = Duration::MAX;
+
+    /// An engine on a core that it shares, with what its waits have come to.
+    struct Engine {
+        pace: Pace,
+        now: Instant,
+        peers: bool,
+        spun: Duration,
+        doorbells: u32,
+        moves: u32,
     }
 
-    #[test]
-    fn with_a_core_of_its_own_it_never_naps() {
-        let start = Instant::now();
-        let mut pace = Pace::new(start);
-        assert_eq!(pace.idle(start, false), Wait::Spin);
-        assert_eq!(pace.idle(start + SPIN, false), Wait::Yield);
-        pace.yielded(start + SPIN, start + 2 * SPIN);
-        assert_eq!(pace.idle(start + 2 * SPIN, false), Wait::Yield);
+    impl Engine {
+        fn new(peers: bool) -> Self {
+            let now = Instant::now();
+            let mut pace = Pace::new(now);
+            pace.yielded(now, now + 1000 * CROWDED);
+            Self {
+                pace,
+                now,
+                peers,
+                spun: Duration::ZERO,
+                doorbells: 0,
+                moves: 0,
+            }
+        }
+
+        /// Works, and waits for a request that comes after `gap`. Returns how long it has waited.
+        fn serve(&mut self, progress: Progress, gap: Duration) -> Duration {
+            self.pace.worked(self.now, progress, self.peers);
+            let start = self.now;
+            while self.now - start < gap {
+                if !self.pace.watches() {
+                    self.doorbells += 1;
+                    self.moves += u32::from(self.pace.slept(self.now));
+                    self.now += 10 * MICRO;
+                    break;
+                }
+                match self.pace.idle(self.now) {
+                    Wait::Nap(length) => self.now += length,
+                    Wait::Spin => (self.now, self.spun) = (self.now + MICRO, self.spun + MICRO),
+                    Wait::Yield => panic!("a yield would lose the core"),
+                }
+            }
+            self.now - start
+        }
+
+        /// Serves a guest that posts every `gap` until it has `depth` in flight, and is interrupted
+        /// for them. Returns the mean of the completions that the last interrupts stood for.
+        fn interrupt(&mut self, gap: Duration, depth: u64) -> f64 {
+            let mut completions = 1;
+            let mut round = || {
+                self.pace.interrupted(self.now);
+                let progress = Progress {
+                    completions,
+                    ..Progress::default()
+                };
+                let waited = self.serve(progress, gap);
+                completions = (waited.div_duration_f64(gap) as u64).clamp(1, depth);
+                completions
+            };
+            (0..2000).map(|_| round()).skip(1000).sum::<u64>() as f64 / 1000.0
+        }
     }
 
-    #[test]
-    fn naps_grow_to_a_bound_and_end_with_the_crowd() {
-        let (mut pace, now) = crowded();
-        let naps: Vec<_> = (0..10).map(|_| pace.idle(now, false)).collect();
-        assert_eq!(naps[..2], [SHORT_NAP, SHORT_NAP * 3 / 2].map(Wait::Nap));
-        assert_eq!(naps[9], Wait::Nap(LONGEST_NAP));
-        assert_eq!(pace.idle(now + CROWDED, false), Wait::Yield);
-    }
-
-    /// Work comes only during naps, until the pace concludes that it shares the guest's core.
-    fn miss(pace: &mut Pace, now: &mut Instant) {
-        for _ in 0..MISSES {
-            assert_eq!(pace.idle(*now, false), Wait::Nap(SHORT_NAP));
-            pace.worked(*now);
-            *now += SPIN;
+    fn message(qp: u32, bytes: u64) -> Progress {
+        Progress {
+            completions: 1,
+            bytes,
+            served: Some(Queue::Receive(qp)),
         }
     }
 
     #[test]
-    fn it_leaves_the_guests_core_but_not_twice_in_a_row() {
-        let (mut pace, mut now) = crowded();
-        miss(&mut pace, &mut now);
-        assert_eq!(pace.idle(now, false), Wait::Move);
-        miss(&mut pace, &mut now);
-        assert_eq!(pace.idle(now, false), Wait::Nap(LONG_NAP));
-        pace.worked(now);
-        assert_eq!(pace.idle(now + SETTLE, false), Wait::Move);
+    fn with_a_core_of_its_own_it_watches_and_never_naps() {
+        let mut now = Instant::now();
+        let mut pace = Pace::new(now);
+        for _ in 0..100 {
+            pace.interrupted(now);
+            pace.worked(now, message(2, 64), false);
+            assert_eq!(pace.idle(now), Wait::Spin);
+            now += SPIN;
+            assert_eq!(pace.idle(now), Wait::Yield);
+            pace.yielded(now, now + MICRO);
+            assert!(pace.watches());
+        }
     }
 
     #[test]
-    fn among_interrupts_naps_follow_the_guests_speed() {
-        let (mut pace, now) = crowded();
-        pace.interrupted(now);
-        let slow = (0..10).map(|_| pace.idle(now, false)).last();
-        assert_eq!(slow, Some(Wait::Nap(LONGEST_IRQ_NAP)));
-        let fast = (0..30).fold(None, |_, _| {
-            pace.worked(now);
-            Some(pace.idle(now, false))
-        });
-        assert_eq!(fast, Some(Wait::Nap(SHORT_NAP)));
-        pace.interrupted(now + CROWDED);
-        assert_eq!(pace.idle(now + CROWDED, false), Wait::Yield);
+    fn it_yields_again_when_the_crowd_may_have_gone() {
+        let start = Instant::now();
+        let (mut pace, now) = (Pace::new(start), start + 2 * LOST_CORE);
+        pace.yielded(start, now);
+        for (now, yields) in [(now, false), (now + CROWDED, true)] {
+            pace.worked(now, message(2, 64), false);
+            pace.idle(now);
+            assert_eq!(pace.idle(now + SPIN) == Wait::Yield, yields);
+        }
     }
 
     #[test]
-    fn with_peers_naps_start_long_until_spinning_finds_work_again() {
-        let (mut pace, mut now) = crowded();
-        miss(&mut pace, &mut now);
-        assert_eq!(pace.idle(now, true), Wait::Nap(LONG_NAP));
-        pace.worked(now);
-        assert_eq!(pace.idle(now, true), Wait::Spin);
-        pace.worked(now);
-        assert_eq!(pace.idle(now + SPIN, true), Wait::Nap(SHORT_NAP));
+    fn in_a_ping_pong_it_spins_for_the_far_end_and_makes_way_for_the_near_one() {
+        let mut engine = Engine::new(false);
+        for _ in 0..1000 {
+            engine.serve(message(2, 64), 3 * MICRO);
+            engine.serve(message(3, 64), NEVER);
+        }
+        assert_eq!((engine.doorbells, engine.moves), (1000, 0));
+        assert!(engine.spun < 1000 * 3 * MICRO + 20 * SPIN);
+    }
+
+    #[test]
+    fn a_prompt_poster_may_pause_without_a_doorbell() {
+        let mut engine = Engine::new(false);
+        for turn in 1..=1000 {
+            let gap = if turn % 100 == 0 { 10 * NAP } else { MICRO };
+            engine.serve(message(2, 64), gap);
+        }
+        assert_eq!(engine.doorbells, 0);
+    }
+
+    #[test]
+    fn it_finds_out_when_spinning_pays_again() {
+        let mut engine = Engine::new(true);
+        (0..5000).for_each(|_| _ = engine.serve(message(2, 64), NEVER));
+        (0..1000).for_each(|_| _ = engine.serve(message(2, 64), 2 * SPIN));
+        assert!((5000..=5512).contains(&engine.doorbells));
+    }
+
+    #[test]
+    fn it_leaves_the_posters_core_but_not_often_and_not_if_it_has_peers() {
+        for (peers, moves) in [(false, 10), (true, 0)] {
+            let mut engine = Engine::new(peers);
+            let end = engine.now + 10 * LATELY;
+            while engine.now < end {
+                engine.serve(message(2, 64), NEVER);
+            }
+            assert_eq!(engine.moves, moves);
+        }
+    }
+
+    #[test]
+    fn a_stream_to_a_peer_is_waited_for_with_naps() {
+        let mut engine = Engine::new(true);
+        (0..100).for_each(|_| _ = engine.serve(message(2, BULK), 30 * NAP));
+        assert_eq!((engine.doorbells, engine.spun), (0, 100 * SPIN));
+    }
+
+    #[test]
+    fn an_interrupt_stands_for_several_completions_but_under_half_of_those_in_flight() {
+        for gap in [2, 10, 30] {
+            let mean = Engine::new(false).interrupt(gap * MICRO, 32);
+            assert!((4.0..16.0).contains(&mean), "{mean} at {gap}");
+        }
+    }
+
+    #[test]
+    fn a_shallow_queue_is_not_kept_waiting_even_after_a_deep_one() {
+        let mut engine = Engine::new(false);
+        engine.interrupt(30 * MICRO, 32);
+        engine.interrupt(30 * MICRO, 2);
+        engine.doorbells = 0;
+        engine.interrupt(30 * MICRO, 2);
+        assert!(engine.doorbells > 1990, "{}", engine.doorbells);
     }
 }

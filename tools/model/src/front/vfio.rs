@@ -14,7 +14,9 @@ use std::{
     fs::File,
     io::{self, Read},
     net::Shutdown,
+    os::fd::{AsFd as _, BorrowedFd},
     os::unix::net::{UnixListener, UnixStream},
+    sync::Arc,
     time::Instant,
 };
 use vfio_bindings::bindings::vfio::*;
@@ -34,23 +36,52 @@ const RESET: u16 = 13;
 type Files<'a> = std::vec::Drain<'a, File>;
 
 /// Serves one QEMU after another.
-pub fn serve(listener: &UnixListener, machine: &Machine, keeper: &Keeper) -> io::Result<()> {
-    loop {
-        let (stream, _) = listener.accept()?;
-        if let Err(error) = keeper.hold(&stream) {
-            tracing::warn!("rnic-hangup is lost, so the model's end may abort QEMU: {error}");
+pub struct Server {
+    listener: UnixListener,
+    keeper: Arc<Keeper>,
+    client: Option<(UnixStream, Session)>,
+    buffer: Box<[u8]>,
+}
+
+impl Server {
+    pub fn new(listener: UnixListener, keeper: Arc<Keeper>) -> Self {
+        Self {
+            listener,
+            keeper,
+            client: None,
+            buffer: vec![0; 64 << 10].into(),
         }
-        match Session::default().run(&stream, machine) {
-            Ok(()) => return Err(io::Error::other(Device::NOT_SHARED)),
-            Err(error) => tracing::info!("QEMU has gone: {error}"),
+    }
+
+    /// Readable when there is something to [`serve`](Self::serve).
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        (self.client.as_ref()).map_or(self.listener.as_fd(), |(stream, _)| stream.as_fd())
+    }
+
+    /// Takes a connection, or the messages that have come on it.
+    pub fn serve(&mut self, machine: &Machine) -> io::Result<()> {
+        let Some((stream, session)) = &mut self.client else {
+            let (stream, _) = self.listener.accept()?;
+            if let Err(error) = self.keeper.hold(&stream) {
+                tracing::warn!("rnic-hangup is lost, so the model's end may abort QEMU: {error}");
+            }
+            self.client = Some((stream, Session::default()));
+            return Ok(());
+        };
+        if let Err(error) = session.serve(stream, &mut self.buffer, machine) {
+            tracing::info!("QEMU has gone: {error}");
+            // The keeper's copy would keep it open.
+            let _ = stream.shutdown(Shutdown::Both);
+            self.client = None;
+            machine.with(|state| {
+                state.device.reset();
+                state.device.unmap_all();
+                state.vectors.fill_with(|| None);
+            });
+        } else if session.needs_ram && !session.shared {
+            return Err(io::Error::other(Device::NOT_SHARED));
         }
-        // The keeper's copy would keep it open.
-        let _ = stream.shutdown(Shutdown::Both);
-        machine.with(|state| {
-            state.device.reset();
-            state.device.unmap_all();
-            state.vectors.fill_with(|| None);
-        });
+        Ok(())
     }
 }
 
@@ -60,32 +91,27 @@ struct Session {
     shared: bool,
     /// QEMU has announced the guest's RAM, or the guest has started the adapter.
     needs_ram: bool,
-    doorbells_wait: bool,
 }
 
 impl Session {
-    /// Returns `Ok` only once it is clear that QEMU will share no memory.
-    ///
     /// QEMU does not wait for its register writes, and queues those that the socket cannot take.
-    /// To outrun it, this reads all that has arrived at once, and batches the doorbells in it.
-    fn run(&mut self, stream: &UnixStream, machine: &Machine) -> io::Result<()> {
-        let (mut buffer, mut body) = (vec![0; 64 << 10], Vec::new());
-        let mut next_step = Instant::now();
-        while self.shared || !self.needs_ram {
-            let (count @ 1.., mut files) = message::receive(stream, &mut buffer)? else {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            };
-            let mut batch = &buffer[..count];
-            while !batch.is_empty() {
-                // The last message may not have arrived whole.
-                let header = message::read(Read::chain(&mut batch, stream), &mut body)?;
-                let files = files.drain(..if batch.is_empty() { files.len() } else { 0 });
-                let reply = self.execute(machine, header.command, &body, files);
-                message::answer(stream, header, reply)?;
-            }
-            if std::mem::take(&mut self.doorbells_wait) {
-                machine.flush_doorbells(&mut next_step);
-            }
+    /// To outrun it, this reads all that has arrived at once.
+    fn serve(
+        &mut self,
+        stream: &UnixStream,
+        buffer: &mut [u8],
+        machine: &Machine,
+    ) -> io::Result<()> {
+        let (count @ 1.., mut files) = message::receive(stream, buffer)? else {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        };
+        let (mut batch, mut body) = (&buffer[..count], Vec::new());
+        while !batch.is_empty() {
+            // The last message may not have arrived whole.
+            let header = message::read(Read::chain(&mut batch, stream), &mut body)?;
+            let files = files.drain(..if batch.is_empty() { files.len() } else { 0 });
+            let reply = self.execute(machine, header.command, &body, files);
+            message::answer(stream, header, reply)?;
         }
         Ok(())
     }
@@ -118,15 +144,12 @@ impl Session {
             reply.resize(16 + count as usize, 0);
             machine.with(|state| {
                 // The driver times commands in these reads, so each stands for a step, however
-                // little CPU time the engine's thread gets.
+                // little CPU time the model gets.
                 if is_register(regs::HEALTH) {
-                    state.step();
+                    state.step(Instant::now());
                 }
                 state.device.read(space, offset, &mut reply[16..]);
             });
-        } else if let (Space::Doorbells, Some(word)) = (space, data.first_chunk()) {
-            machine.queue_doorbell(offset, *word);
-            self.doorbells_wait = true;
         } else {
             machine.with(|state| state.device.write(space, offset, data));
             self.needs_ram |= is_register(regs::START);

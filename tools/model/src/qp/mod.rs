@@ -19,7 +19,7 @@ pub use retries::Retries;
 pub use state::{Change, State};
 
 use crate::{
-    counters::Counters,
+    counters::{Counters, Queue},
     faults::Faults,
     journal::Journal,
     memory::{self, Memory, Owner, RingMemory, Spans},
@@ -207,7 +207,7 @@ impl QpView<'_> {
         match turn {
             Turn::Blocked => return,
             Turn::Worked(_) => qp.last_work = now,
-            Turn::Idle if now < qp.last_work + QP_WATCH => {}
+            Turn::Idle if self.schedule.watching && now < qp.last_work + QP_WATCH => {}
             Turn::Idle => {
                 let rings = qp.rings.view(&self.memory.dma);
                 qp.sq.wqes.shrink_to(IDLE_ROOM);
@@ -240,6 +240,9 @@ impl QpView<'_> {
         if self.journal.checks.any() && !matches!(buffer, Buffer::Source(_) | Buffer::Sink(_)) {
             self.audit_arrival();
         }
+        if matches!(buffer, Buffer::Receive | Buffer::Writable(_)) {
+            self.counters.served = Some(Queue::Receive(self.id()));
+        }
         let range = (offset, length, part);
         match buffer {
             Buffer::Source(wqe) | Buffer::Sink(wqe) => {
@@ -267,6 +270,7 @@ impl QueuePair for QpView<'_> {
 
     #[inline]
     fn complete(&mut self, wqe: WqeId) {
+        self.counters.served = Some(Queue::Send(self.id()));
         self.finish(wqe);
     }
 

@@ -21,15 +21,26 @@ use std::ops::Range;
 
 /// The most hints taken from one context in a step.
 const BATCH: usize = 128;
+/// A context that rings no doorbell stays parked after this many parks. So one that has fallen idle
+/// soon costs nothing, and the count in Wake never comes round to a value that the host remembers.
+const UNPARKS: u32 = 1024;
 
 pub struct Context {
     memory: RingMemory,
     consumer: Consumer,
+    /// The value of Wake that its last doorbell has answered.
+    answered: u32,
     /// Its QPs and SRQs.
     pub users: Users,
-
     /// Its ring was corrupt, and is read no more.
     pub broken: bool,
+}
+
+impl Context {
+    /// Takes back the wish for a doorbell. A host that has seen it already rings one too many.
+    fn show_answered(&self, dma: &Dma) {
+        HINTS.store(&self.memory.view(dma), Word::Wake, self.answered);
+    }
 }
 
 impl Object for Context {
@@ -45,6 +56,8 @@ impl Object for Context {
 pub struct Contexts {
     pub table: Table<Context>,
     watched: Vec<u32>,
+    /// Those that were watched until the last step.
+    parked: Vec<u32>,
 }
 
 impl Contexts {
@@ -57,8 +70,8 @@ impl Contexts {
             Context {
                 memory,
                 consumer,
+                answered: 0,
                 users: Users::default(),
-
                 broken: false,
             }
         })
@@ -87,10 +100,30 @@ impl Contexts {
     }
 
     /// Starts to watch the hint ring of the context whose doorbell was written, if there is one.
-    pub fn watch(&mut self, handle: u32) {
-        let usable = self.table.get(handle).is_ok_and(|context| !context.broken);
-        if usable && !self.watched.contains(&handle) {
+    pub fn watch(&mut self, dma: &Dma, handle: u32) {
+        let Some(context) = self.table.get(handle).ok().filter(|own| !own.broken) else {
+            return;
+        };
+        context.answered = context.consumer.asked();
+        context.show_answered(dma);
+        self.parked.retain(|other| *other != handle);
+        if !self.watched.contains(&handle) {
             self.watched.push(handle);
+        }
+    }
+
+    /// Watches again the rings that the last step has parked, if that was only `briefly`. Their
+    /// owners then need no doorbell to answer what this step brings them.
+    #[inline]
+    pub fn unpark(&mut self, dma: &Dma, briefly: bool) {
+        while let Some(handle) = self.parked.pop() {
+            let Ok(context) = self.table.get(handle) else {
+                continue;
+            };
+            if briefly && context.consumer.asked().wrapping_sub(context.answered) < UNPARKS {
+                context.show_answered(dma);
+                self.watched.push(handle);
+            }
         }
     }
 
@@ -130,12 +163,18 @@ impl Contexts {
 
     /// Stops watching the hint rings that are empty, and says whether that was all of them.
     pub fn park(&mut self, dma: &Dma) -> bool {
-        self.retain_watched(|_, context| context.consumer.park(&context.memory.view(dma)) != Ok(0));
+        let mut parked = std::mem::take(&mut self.parked);
+        self.retain_watched(|handle, context| {
+            let empty = context.consumer.park(&context.memory.view(dma)) == Ok(0);
+            parked.extend(empty.then_some(handle));
+            !empty
+        });
+        self.parked = parked;
         self.watched.is_empty()
     }
 
     fn retain_watched(&mut self, mut keep: impl FnMut(u32, &mut Context) -> bool) {
-        let Self { table, watched } = self;
+        let Self { table, watched, .. } = self;
         watched.retain(|&handle| table.get(handle).is_ok_and(|own| keep(handle, own)));
     }
 }

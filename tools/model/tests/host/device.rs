@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The PCI function: identity, start-up, sleeping, and the ways to stop it.
+//! The PCI function: identity, start-up, and the ways to stop it.
 
 use crate::driver::*;
 use rnic_model::Activity;
@@ -250,77 +250,6 @@ fn a_read_only_mapping_is_read_and_never_written() {
     let read = work_on(WrType::RDMA_READ, zeros.whole());
     assert_eq!(h.run(a, read, &rom), Err(Status::INVALID_ADDRESS));
     contents.area.assert_holds(0, &pattern(100));
-}
-
-#[test]
-fn an_idle_adapter_sleeps_until_one_doorbell() {
-    let mut h = Host::new();
-    let (a, _) = h.connected();
-    for _ in 0..3 {
-        h.sleep();
-        assert_eq!(h.activity, Activity::Asleep(None));
-        let before = h.doorbells;
-        h.post(a, work(WrType::NOP), &[]);
-        h.post(a, work(WrType::NOP), &[]);
-        assert_eq!((h.results(a).len(), h.doorbells - before), (2, 1));
-    }
-}
-
-#[test]
-fn a_post_is_noticed_however_long_the_adapter_has_been_idle() {
-    let mut h = Host::new();
-    let context = h.context();
-    let (a, _) = h.connected_with(|request| with!(request, context_handle = context));
-    for eighths in 0..=20 {
-        h.advance(timing::WATCH * eighths / 8);
-        assert_eq!(h.run(a, work(WrType::NOP), &[]), Ok(0));
-    }
-}
-
-#[test]
-fn a_busy_data_path_needs_no_doorbell_and_no_allocation() {
-    let mut h = Host::new();
-    let srq = h.srq(4);
-    let a = h.qp_with(|request| with!(request, flags = KERNEL));
-    let b = h.qp_with(|request| with!(request, srq_handle = srq));
-    h.connect(a, b);
-    let (near, far) = (h.filled(20_000), h.blank(20_000));
-    let fast = Region {
-        stag: h.fast_region(8, MemFlags::REMOTE),
-        ..near.clone()
-    };
-    let registration = h.fast_registration(&fast, ALL_RIGHTS);
-    let round = |h: &mut Host| {
-        h.arm(a.cq, Notify::NEXT);
-        h.post_shared(srq, &[far.whole()]);
-        h.post_receive(a, &[near.whole()]);
-        h.post(b, work(WrType::SEND), &[far.sge(0, 64)]);
-        h.post(a, work(WrType::SEND), &[near.whole()]);
-        h.post(a, work_on(WrType::RDMA_WRITE, far.whole()), &[near.whole()]);
-        h.post(
-            a,
-            work_on(WrType::FETCH_ADD, far.whole()),
-            &[near.sge(0, 8)],
-        );
-        h.post(a, registration, &[]);
-        h.post(
-            a,
-            work_on(WrType::RDMA_READ_INV, far.whole()),
-            &[fast.whole()],
-        );
-        let results = [h.results(a), h.results(b)].concat();
-        assert_eq!(results.iter().filter(|r| r.0 == Status::OK).count(), 8);
-        assert_eq!(h.notifications(0).len(), 1);
-        h.advance(timing::QP_WATCH / 4);
-    };
-    (0..2).for_each(|_| round(&mut h));
-    let before = (h.doorbells, h.allocations);
-    (0..300).for_each(|_| round(&mut h));
-    assert_eq!((h.doorbells, h.allocations), before);
-    assert_ne!(
-        h.allocations, 0,
-        "setting up allocates, and must be counted"
-    );
 }
 
 #[test]

@@ -173,6 +173,8 @@ fn a_late_reply_comes_with_the_reset() {
             Verb::TERM => Status::INVALID_RNIC,
             _ => Status::PD_IN_USE,
         };
+        // TERM has taken the hint ring with it.
+        h.doorbell(regs::KERNEL_CONTEXT, rnic_wr::hint::Hint::Requests);
         assert_eq!(alloc_pd(&mut h, 7), Err(executed));
         h.set_register(regs::RESET, 1);
         h.reply::<Header>(request).unwrap();

@@ -29,4 +29,5 @@ mod sim;
 mod srqs;
 mod stags;
 mod transfers;
+mod waking;
 mod why;

@@ -226,8 +226,19 @@ fn special_values() {
 #[test]
 fn ring_words() {
     use Word::*;
-    let words = [Producer, Consumer, Wake, State, ArmNext, ArmSolicited];
-    assert_eq!(words.map(|word| word as usize), [0, 64, 128, 132, 192, 196]);
+    let words = [
+        Producer,
+        Consumer,
+        Wake,
+        State,
+        ArmNext,
+        ArmSolicited,
+        Polled,
+    ];
+    assert_eq!(
+        words.map(|word| word as usize),
+        [0, 64, 128, 132, 192, 196, 200]
+    );
 }
 
 #[test]

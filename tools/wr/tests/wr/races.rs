@@ -80,9 +80,10 @@ type Side<'a> = &'a dyn Fn(&Cpu) -> bool;
 
 /// Runs each side between every two accesses of the other, and counts the runs where neither
 /// noticed the other.
-fn misses(ring: Ring, fences: bool, a: Side, b: Side) -> usize {
+fn misses(ring: Ring, before: &dyn Fn(&Ram), fences: bool, a: Side, b: Side) -> usize {
     let missed = |outer: Side, inner: Side, after| {
         let ram = Ram::new(ring);
+        before(&ram);
         let noticed = Cell::new(false);
         let run_inner = || noticed.set(inner(&Cpu::new(&ram, fences, None)));
         let cpu = Cpu::new(&ram, fences, Some((after, &run_inner)));
@@ -96,9 +97,13 @@ fn misses(ring: Ring, fences: bool, a: Side, b: Side) -> usize {
 }
 
 fn assert_one_notices(ring: Ring, a: Side, b: Side) {
-    assert_eq!(misses(ring, true, a, b), 0);
+    assert_one_notices_after(ring, &|_| (), a, b);
+}
+
+fn assert_one_notices_after(ring: Ring, before: &dyn Fn(&Ram), a: Side, b: Side) {
+    assert_eq!(misses(ring, before, true, a, b), 0);
     assert_ne!(
-        misses(ring, false, a, b),
+        misses(ring, before, false, a, b),
         0,
         "the fences must be what saves it"
     );
@@ -140,4 +145,21 @@ fn a_completion_is_seen_after_arming_or_notifies() {
             Arming::default().fire(&ring, cpu, when == Notify::NEXT_SE)
         });
     }
+}
+
+#[test]
+fn a_reply_is_seen_by_a_host_that_stops_polling_or_interrupts_it() {
+    let ring = Ring::new(4, 64);
+    let host = |cpu: &Cpu| {
+        ring.stop_polling(cpu);
+        Consumer::new(ring).pending(cpu) == Ok(1)
+    };
+    let adapter = |cpu: &Cpu| {
+        let mut producer = Producer::new(ring);
+        producer.push(cpu, &Be32::new(1));
+        producer.publish(cpu);
+        !producer.is_polled(cpu)
+    };
+    let polling = |ram: &Ram| Consumer::new(ring).start_polling(ram);
+    assert_one_notices_after(ring, &polling, &host, &adapter);
 }
