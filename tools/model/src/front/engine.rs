@@ -57,11 +57,12 @@ pub fn run(machine: &Machine, mut server: Server) -> io::Result<()> {
                 }
                 Wait::Nap(length) => Some(length),
             },
+            Activity::Asleep(_) if pace.slept(now) => {
+                // It fails where there is no other core.
+                let _ = change_core();
+                None
+            }
             Activity::Asleep(until) => {
-                if pace.slept(now) {
-                    // It fails where there is no other core.
-                    let _ = change_core();
-                }
                 Some(until.map_or(LONGEST_SLEEP, |until| (until - now).min(LONGEST_SLEEP)))
             }
         };

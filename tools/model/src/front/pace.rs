@@ -21,7 +21,9 @@ const NAP: Duration = Duration::from_micros(14);
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 /// A yield that takes this long has lost the core to a thread that does not yield in turn.
 const LOST_CORE: Duration = Duration::from_micros(200);
-/// For this long after that, the core is taken to be shared.
+/// If that happens again within this time, it was no passing visitor.
+const AGAIN: Duration = Duration::from_millis(20);
+/// The core is then taken to be shared for this long.
 const CROWDED: Duration = Duration::from_millis(100);
 /// After this many sleeps with no wait that paid, the poster is taken to be on the engine's core.
 const SLEEPS: u32 = 8;
@@ -102,6 +104,7 @@ pub struct Pace {
     peers: bool,
     records: [Record; QUEUES + 2],
     sleeps: u32,
+    wary_until: Instant,
     crowded_until: Instant,
     interrupts_until: Instant,
     bulk_until: Instant,
@@ -120,6 +123,7 @@ impl Pace {
             peers: false,
             records: Default::default(),
             sleeps: 0,
+            wary_until: now,
             crowded_until: now,
             interrupts_until: now,
             bulk_until: now,
@@ -199,7 +203,11 @@ impl Pace {
 
     pub fn yielded(&mut self, from: Instant, until: Instant) {
         if until - from > LOST_CORE {
-            (self.crowded_until, self.phase) = (until + CROWDED, Phase::Lingering);
+            if from < self.wary_until {
+                self.crowded_until = until + CROWDED;
+            }
+            self.wary_until = self.crowded_until.max(until) + AGAIN;
+            self.phase = Phase::Lingering;
         }
     }
 
@@ -211,7 +219,9 @@ impl Pace {
         let moves = spins && self.sleeps >= SLEEPS && !self.peers && now >= self.settled_at;
         if moves {
             (self.sleeps, self.settled_at) = (0, now + LATELY);
-            self.records = Default::default();
+            // Nothing is known of the new core, which may be free.
+            (self.records, self.crowded_until) = (Default::default(), now);
+            (self.wary_until, self.phase) = (now + AGAIN, Phase::Working);
         }
         moves
     }
@@ -267,7 +277,7 @@ mod tests {
         fn new(peers: bool) -> Self {
             let now = Instant::now();
             let mut pace = Pace::new(now);
-            pace.yielded(now, now + 1000 * CROWDED);
+            pace.crowded_until = now + 1000 * CROWDED;
             Self {
                 pace,
                 now,
@@ -285,7 +295,11 @@ mod tests {
             while self.now - start < gap {
                 if !self.pace.watches() {
                     self.doorbells += 1;
-                    self.moves += u32::from(self.pace.slept(self.now));
+                    if self.pace.slept(self.now) {
+                        self.moves += 1;
+                        // The other core is no better.
+                        self.pace.crowded_until = self.now + 1000 * CROWDED;
+                    }
                     self.now += 10 * MICRO;
                     break;
                 }
@@ -340,15 +354,30 @@ mod tests {
     }
 
     #[test]
-    fn it_yields_again_when_the_crowd_may_have_gone() {
-        let start = Instant::now();
-        let (mut pace, now) = (Pace::new(start), start + 2 * LOST_CORE);
-        pace.yielded(start, now);
-        for (now, yields) in [(now, false), (now + CROWDED, true)] {
+    fn it_stops_yielding_after_two_losses_and_only_for_a_while() {
+        let mut now = Instant::now();
+        let mut pace = Pace::new(now);
+        let yields = |pace: &mut Pace, now| {
             pace.worked(now, message(2, 64), false);
             pace.idle(now);
-            assert_eq!(pace.idle(now + SPIN) == Wait::Yield, yields);
+            pace.idle(now + SPIN) == Wait::Yield
+        };
+        for (gap, expected) in [(SPIN, true), (2 * AGAIN, true), (AGAIN / 2, false)] {
+            now += gap;
+            pace.yielded(now, now + 2 * LOST_CORE);
+            now += 2 * LOST_CORE;
+            assert_eq!(yields(&mut pace, now), expected);
         }
+        assert!(yields(&mut pace, now + CROWDED));
+    }
+
+    #[test]
+    fn on_a_free_core_it_waits_for_a_slow_poster_without_doorbells() {
+        let Engine { mut pace, now, .. } = Engine::new(false);
+        assert!((0..SLEEPS).any(|_| pace.slept(now)));
+        pace.idle(now);
+        assert_eq!(pace.idle(now + 50 * SPIN), Wait::Yield);
+        assert!(pace.watches());
     }
 
     #[test]
