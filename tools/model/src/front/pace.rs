@@ -27,7 +27,7 @@ const AGAIN: Duration = Duration::from_millis(20);
 const CROWDED: Duration = Duration::from_millis(100);
 /// After this many sleeps with no wait that paid, the poster is taken to be on the engine's core.
 const SLEEPS: u32 = 8;
-/// For this long, an interrupt or a bulk step says what the load is, and a move is not repeated.
+/// For this long, an interrupt or a bulk step says what the load is.
 const LATELY: Duration = Duration::from_millis(4);
 /// The bytes of a bulk step.
 const BULK: u64 = 32 << 10;
@@ -108,7 +108,8 @@ pub struct Pace {
     crowded_until: Instant,
     interrupts_until: Instant,
     bulk_until: Instant,
-    settled_at: Instant,
+    /// The changes of core since the last wait that paid. Each may cost a time slice.
+    moves: Record,
     /// How long requests may gather.
     nap: Duration,
     /// The most completions that a nap has gathered lately.
@@ -127,7 +128,7 @@ impl Pace {
             crowded_until: now,
             interrupts_until: now,
             bulk_until: now,
-            settled_at: now,
+            moves: Record::default(),
             nap: LONGEST_NAP,
             depth: 0.0,
         }
@@ -214,11 +215,12 @@ impl Pace {
     /// Notes that the adapter has fallen asleep, and says whether the engine is to try another
     /// core. If it has peers, other cores may be theirs, and moving there would only hold them up.
     pub fn slept(&mut self, now: Instant) -> bool {
-        (self.phase, self.sleeps) = (Phase::Parking, self.sleeps.saturating_add(1));
+        (self.phase, self.sleeps) = (Phase::Parking, self.sleeps.wrapping_add(1));
         let spins = now < self.crowded_until && self.after != After::Interrupt;
-        let moves = spins && self.sleeps >= SLEEPS && !self.peers && now >= self.settled_at;
+        let shares = spins && !self.peers && self.sleeps % SLEEPS == 0;
+        let moves = shares && self.moves.is_worth_trying();
         if moves {
-            (self.sleeps, self.settled_at) = (0, now + LATELY);
+            self.moves.note(false);
             // Nothing is known of the new core, which may be free.
             (self.records, self.crowded_until) = (Default::default(), now);
             (self.wary_until, self.phase) = (now + AGAIN, Phase::Working);
@@ -238,7 +240,7 @@ impl Pace {
     fn note(&mut self, paid: bool) {
         self.record().note(paid);
         if paid {
-            self.sleeps = 0;
+            (self.sleeps, self.moves) = (0, Record::default());
         }
     }
 
@@ -410,13 +412,10 @@ mod tests {
     }
 
     #[test]
-    fn it_leaves_the_posters_core_but_not_often_and_not_if_it_has_peers() {
+    fn it_leaves_the_posters_core_ever_less_often_and_not_if_it_has_peers() {
         for (peers, moves) in [(false, 10), (true, 0)] {
             let mut engine = Engine::new(peers);
-            let end = engine.now + 10 * LATELY;
-            while engine.now < end {
-                engine.serve(message(2, 64), NEVER);
-            }
+            (0..400 * SLEEPS).for_each(|_| _ = engine.serve(message(2, 64), NEVER));
             assert_eq!(engine.moves, moves);
         }
     }
