@@ -148,15 +148,17 @@ impl Pace {
     pub fn worked(&mut self, now: Instant, progress: Progress, peers: bool) {
         match self.phase {
             Phase::Spinning(_) => self.note(true),
+            // It has come before any wait began, so its poster has another core.
+            Phase::Working if self.is_answer(progress) => self.sleeps = 0,
             Phase::Gathering if progress.completions > 0 => self.gathered(progress.completions),
             _ => {}
         }
-        if peers && progress.bytes >= BULK {
+        if progress.bytes >= BULK {
             self.bulk_until = now + LATELY;
         }
         self.after = match (self.phase, self.after) {
             _ if now < self.interrupts_until => After::Interrupt,
-            _ if now < self.bulk_until => After::Bulk,
+            _ if peers && now < self.bulk_until => After::Bulk,
             (Phase::Working, After::Work(before)) => After::Work(progress.served.or(before)),
             _ => After::Work(progress.served),
         };
@@ -216,16 +218,33 @@ impl Pace {
     /// core. If it has peers, other cores may be theirs, and moving there would only hold them up.
     pub fn slept(&mut self, now: Instant) -> bool {
         (self.phase, self.sleeps) = (Phase::Parking, self.sleeps.wrapping_add(1));
-        let spins = now < self.crowded_until && self.after != After::Interrupt;
-        let shares = spins && !self.peers && self.sleeps % SLEEPS == 0;
-        let moves = shares && self.moves.is_worth_trying();
-        if moves {
+        if now >= self.crowded_until || self.after == After::Interrupt || self.peers {
+            return false;
+        }
+        // Bulk work keeps the engine busy on the right core, so no wait would show that a move has
+        // helped. It also dwarfs the cost of one.
+        let moves = if now < self.bulk_until {
+            self.sleeps % 2 == 0
+        } else if self.sleeps % SLEEPS == 0 && self.moves.is_worth_trying() {
             self.moves.note(false);
-            // Nothing is known of the new core, which may be free.
-            (self.records, self.crowded_until) = (Default::default(), now);
-            (self.wary_until, self.phase) = (now + AGAIN, Phase::Working);
+            // The new core may be free.
+            (self.crowded_until, self.wary_until) = (now, now + AGAIN);
+            true
+        } else {
+            false
+        };
+        if moves {
+            (self.records, self.phase) = (Default::default(), Phase::Working);
         }
         moves
+    }
+
+    /// Whether one QP's request has followed another's.
+    fn is_answer(&self, progress: Progress) -> bool {
+        matches!(
+            (self.after, progress.served),
+            (After::Work(Some(Queue::Send(one))), Some(Queue::Send(other))) if one != other
+        )
     }
 
     fn record(&mut self) -> &mut Record {
@@ -418,6 +437,34 @@ mod tests {
             (0..400 * SLEEPS).for_each(|_| _ = engine.serve(message(2, 64), NEVER));
             assert_eq!(engine.moves, moves);
         }
+    }
+
+    #[test]
+    fn it_stays_where_the_far_end_answers_within_a_step() {
+        let sent = |qp| Progress {
+            served: Some(Queue::Send(qp)),
+            ..message(qp, 64)
+        };
+        let mut engine = Engine::new(false);
+        for _ in 0..1000 {
+            engine.serve(sent(2), Duration::ZERO);
+            engine.serve(sent(3), NEVER);
+        }
+        assert_eq!((engine.doorbells, engine.moves), (1000, 0));
+    }
+
+    #[test]
+    fn it_never_gives_up_leaving_the_core_of_a_bulk_poster() {
+        let sent = Progress {
+            served: Some(Queue::Send(2)),
+            ..message(2, BULK)
+        };
+        let mut engine = Engine::new(false);
+        for _ in 0..1000 {
+            engine.serve(message(3, BULK), Duration::ZERO);
+            engine.serve(sent, NEVER);
+        }
+        assert_eq!(engine.moves, 500);
     }
 
     #[test]
