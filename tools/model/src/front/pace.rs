@@ -104,6 +104,11 @@ pub struct Pace {
     peers: bool,
     records: [Record; QUEUES + 2],
     sleeps: u32,
+    /// When work last ran out, and when more came.
+    rested: Instant,
+    resumed: Option<Instant>,
+    /// The last run of work took a third or more of the time since the one before.
+    is_busy: bool,
     wary_until: Instant,
     crowded_until: Instant,
     interrupts_until: Instant,
@@ -124,6 +129,9 @@ impl Pace {
             peers: false,
             records: Default::default(),
             sleeps: 0,
+            rested: now,
+            resumed: None,
+            is_busy: false,
             wary_until: now,
             crowded_until: now,
             interrupts_until: now,
@@ -146,6 +154,7 @@ impl Pace {
 
     /// Notes that a step found work.
     pub fn worked(&mut self, now: Instant, progress: Progress, peers: bool) {
+        self.resumed.get_or_insert(now);
         match self.phase {
             Phase::Spinning(_) => self.note(true),
             // It has come before any wait began, so its poster has another core.
@@ -172,6 +181,7 @@ impl Pace {
 
     /// What to do after a step that found no work, and did not fall asleep.
     pub fn idle(&mut self, now: Instant) -> Wait {
+        self.rest(now);
         let (crowded, bulk) = (now < self.crowded_until, self.after == After::Bulk);
         let spin = match self.peers && !bulk {
             true => SPIN_FOR_PEER,
@@ -218,12 +228,12 @@ impl Pace {
     /// core. If it has peers, other cores may be theirs, and moving there would only hold them up.
     pub fn slept(&mut self, now: Instant) -> bool {
         (self.phase, self.sleeps) = (Phase::Parking, self.sleeps.wrapping_add(1));
+        self.rest(now);
         if now >= self.crowded_until || self.after == After::Interrupt || self.peers {
             return false;
         }
-        // Bulk work keeps the engine busy on the right core, so no wait would show that a move has
-        // helped. It also dwarfs the cost of one.
-        let moves = if now < self.bulk_until {
+        // On the right core, a bulk stream leaves no wait that would show that a move has helped.
+        let moves = if self.is_busy && now < self.bulk_until {
             self.sleeps % 2 == 0
         } else if self.sleeps % SLEEPS == 0 && self.moves.is_worth_trying() {
             self.moves.note(false);
@@ -237,6 +247,12 @@ impl Pace {
             (self.records, self.phase) = (Default::default(), Phase::Working);
         }
         moves
+    }
+
+    fn rest(&mut self, now: Instant) {
+        if let Some(resumed) = self.resumed.take() {
+            self.is_busy = 2 * (now - resumed) >= resumed - mem::replace(&mut self.rested, now);
+        }
     }
 
     /// Whether one QP's request has followed another's.
@@ -312,6 +328,7 @@ mod tests {
         /// Works, and waits for a request that comes after `gap`. Returns how long it has waited.
         fn serve(&mut self, progress: Progress, gap: Duration) -> Duration {
             self.pace.worked(self.now, progress, self.peers);
+            self.now += Duration::from_nanos(progress.bytes / 32);
             let start = self.now;
             while self.now - start < gap {
                 if !self.pace.watches() {
@@ -454,17 +471,19 @@ mod tests {
     }
 
     #[test]
-    fn it_never_gives_up_leaving_the_core_of_a_bulk_poster() {
-        let sent = Progress {
-            served: Some(Queue::Send(2)),
-            ..message(2, BULK)
-        };
-        let mut engine = Engine::new(false);
-        for _ in 0..1000 {
-            engine.serve(message(3, BULK), Duration::ZERO);
-            engine.serve(sent, NEVER);
+    fn it_goes_on_leaving_the_core_of_a_stream_that_keeps_it_busy() {
+        for (bytes, moves) in [(1 << 20, 499..=500), (BULK, 1..=20)] {
+            let sent = Progress {
+                served: Some(Queue::Send(2)),
+                ..message(2, bytes)
+            };
+            let mut engine = Engine::new(false);
+            for _ in 0..1000 {
+                engine.serve(message(3, bytes), Duration::ZERO);
+                engine.serve(sent, NEVER);
+            }
+            assert!(moves.contains(&engine.moves), "{}", engine.moves);
         }
-        assert_eq!(engine.moves, 500);
     }
 
     #[test]
