@@ -18,6 +18,8 @@ const SPIN: Duration = Duration::from_micros(10);
 const SPIN_FOR_PEER: Duration = Duration::from_micros(40);
 /// A shorter sleep would end before another thread had been scheduled.
 const NAP: Duration = Duration::from_micros(14);
+/// The nap between two pieces of a stream. What the peer sends ends it early.
+const BULK_NAP: Duration = Duration::from_micros(80);
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 /// A yield that takes this long has lost the core to a thread that does not yield in turn.
 const LOST_CORE: Duration = Duration::from_micros(200);
@@ -192,6 +194,9 @@ impl Pace {
             Phase::Working if crowded && self.after == After::Interrupt => {
                 (Phase::Gathering, Wait::Nap(self.nap))
             }
+            Phase::Working | Phase::Lingering if crowded && bulk => {
+                (Phase::Lingering, Wait::Nap(BULK_NAP))
+            }
             Phase::Gathering => {
                 self.gathered(0);
                 (Phase::Parking, Wait::Spin)
@@ -203,7 +208,7 @@ impl Pace {
             _ if !crowded => (self.phase, Wait::Yield),
             // A poster that has been prompt is probably taking an interrupt. Its doorbell would
             // draw the engine to its core.
-            _ => match bulk || self.record().spend() {
+            _ => match self.record().spend() {
                 true => (Phase::Lingering, Wait::Nap(NAP)),
                 false => {
                     self.note(false);
@@ -490,7 +495,7 @@ mod tests {
     fn a_stream_to_a_peer_is_waited_for_with_naps() {
         let mut engine = Engine::new(true);
         (0..100).for_each(|_| _ = engine.serve(message(2, BULK), 30 * NAP));
-        assert_eq!((engine.doorbells, engine.spun), (0, 100 * SPIN));
+        assert_eq!((engine.doorbells, engine.spun), (0, Duration::ZERO));
     }
 
     #[test]
