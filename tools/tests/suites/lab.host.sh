@@ -31,6 +31,13 @@ kill_model() {
 	ends_with 125 wait "$STARTED"
 }
 
+# QEMU waits ten minutes for a reply that does not come, which is longer than the lab's timeout.
+kill_model_in_a_read() {
+	lab --nodes rnic --cpus 2 -- bash -c '
+		while cat "/sys/class/infiniband/$RNIC_DEV/device/config"; do :; done &>/dev/null &
+		sleep 1 && rnic-ctl kill && sleep 1'
+}
+
 # Types each line at a terminal once the shell has asked for it.
 use_shell() {
 	local line screen=$SCRATCH/screen prompts=0
@@ -66,6 +73,7 @@ bad_machines() {
 		--qemu-arg={-object,'memory-backend-ram,id=private,size=1G',-machine,memory-backend=private} \
 		-- true
 	check_output "a model's death" 'the model ended \(signal: 9' kill_model
+	check 'a guest goes on if its model is killed in the middle of a read' kill_model_in_a_read
 	check '--control and --nice take effect, and nothing is left after Ctrl-C' interrupt
 }
 

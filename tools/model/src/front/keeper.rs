@@ -3,15 +3,18 @@
 //! The second process, `rnic-hangup`, which cleans up after the model.
 //!
 //! A socket that is closed with a request unread gives its peer `ECONNRESET`, on which QEMU
-//! aborts. A plain end of the stream only makes the device vanish. A model that is killed cannot
-//! empty its socket, so the keeper holds a copy and does it. It also removes the sockets' files,
-//! which the model's filter does not allow.
+//! aborts. A plain end of the stream makes the device vanish, but QEMU goes on waiting for any
+//! reply that is due. A model that is killed can see to neither, so the keeper holds a copy of the
+//! socket and does. It also removes the sockets' files, which the model's filter does not allow.
 
 use super::{
-    message::{receive, send},
+    message::{receive, send, serve, BATCH},
     sandbox,
 };
 use nix::{
+    errno::Errno,
+    fcntl::{fcntl, FcntlArg, OFlag},
+    poll::{ppoll, PollFd, PollFlags},
     sys::{prctl, signal::SigSet, wait::waitpid},
     unistd::{fork, ForkResult, Pid},
 };
@@ -22,11 +25,15 @@ use std::{
     os::fd::{AsFd as _, OwnedFd},
     os::unix::net::UnixStream,
     process,
-    time::Duration,
+    time::{Duration, Instant},
 };
 use tempfile::TempPath;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// QEMU has sent all that it had queued once it is silent for this long.
+const QUIET: Duration = Duration::from_millis(50);
+/// A successor waits a second for the sockets.
+const LONGEST_BACKLOG: Duration = Duration::from_millis(500);
 
 /// A message on the channel is one byte. With a descriptor it brings QEMU's connection, and
 /// without one it announces an orderly exit.
@@ -75,18 +82,36 @@ fn keep(channel: &UnixStream, sockets: Vec<TempPath>) {
         return;
     }
     let mut qemu = None;
-    loop {
+    let killed = loop {
         let Ok((1, mut descriptors)) = receive(channel, &mut [0]) else {
-            // The model was killed, and its successor may have replaced the sockets already.
+            // The model's successor may have replaced the sockets already.
             mem::forget(sockets);
-            break;
+            break true;
         };
         match descriptors.pop() {
             Some(connection) => qemu = Some(UnixStream::from(OwnedFd::from(connection))),
-            None => break,
+            None => break false,
         }
+    };
+    if let Some(qemu) = qemu {
+        let _ = hang_up(&qemu, killed);
     }
-    if let Some(mut qemu) = qemu.filter(|qemu| qemu.shutdown(Shutdown::Both).is_ok()) {
-        let _ = io::copy(&mut qemu, &mut io::sink());
+}
+
+/// Refuses the requests that are left, and ends the connection.
+fn hang_up(mut qemu: &UnixStream, killed: bool) -> io::Result<()> {
+    fcntl(qemu, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    let mut buffer = vec![0; BATCH];
+    let mut refuse = move || serve(qemu, &mut buffer, |_, _, _| Err(Errno::ENODEV)).is_ok();
+    // A model that was stopped first has let the socket fill, and QEMU has queued the rest.
+    if killed {
+        let end = Instant::now() + LONGEST_BACKLOG;
+        let mut input = [PollFd::new(qemu.as_fd(), PollFlags::POLLIN)];
+        let mut has_more = || ppoll(&mut input, Some(QUIET.into()), None) == Ok(1);
+        while Instant::now() < end && has_more() && refuse() {}
     }
+    qemu.shutdown(Shutdown::Read)?;
+    while refuse() {}
+    qemu.shutdown(Shutdown::Write)?;
+    io::copy(&mut qemu, &mut io::sink()).map(drop)
 }

@@ -6,6 +6,7 @@ use nix::sys::socket::{recvmsg, sendmsg, ControlMessage, ControlMessageOwned, Ms
 use std::{
     fs::File,
     io::{self, IoSlice, IoSliceMut, Read, Write as _},
+    mem,
     os::fd::{AsRawFd as _, BorrowedFd, FromRawFd as _, RawFd},
     os::unix::net::UnixStream,
 };
@@ -14,29 +15,82 @@ use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
 /// The most data in one region access: the protocol's default.
 pub const MAX_DATA: usize = 1 << 20;
+/// The size of a buffer for [`serve`].
+pub const BATCH: usize = 64 << 10;
 const REPLY: u32 = 1;
 const NO_REPLY: u32 = 1 << 4;
 const ERROR: u32 = 1 << 5;
 
 /// The body of a reply, or its error.
 pub type Reply = nix::Result<Vec<u8>>;
+/// The descriptors that came with a message.
+pub type Files<'a> = std::vec::Drain<'a, File>;
 
 #[derive(Clone, Copy, Default, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
-pub struct Header {
+struct Header {
     id: u16,
-    pub command: u16,
+    command: u16,
     /// It includes the header.
     size: u32,
     flags: u32,
     error: u32,
 }
 
-/// Reads once. The kernel ends a read within any message that has descriptors, so those that come
-/// belong to the last message.
+/// Answers all the messages that have arrived: QEMU does not wait for its register writes, and
+/// queues those that the socket cannot take. They stay in the socket until they are answered, so
+/// that the keeper finds them if the model ends first.
+pub fn serve(
+    stream: &UnixStream,
+    buffer: &mut [u8],
+    mut execute: impl FnMut(u16, &[u8], Files) -> Reply,
+) -> io::Result<()> {
+    let (seen @ 1.., mut files) = receive_with(stream, buffer, MsgFlags::MSG_PEEK)? else {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    };
+    let (mut batch, mut rest, mut body) = (&buffer[..seen], Rest { stream, seen }, Vec::new());
+    while !batch.is_empty() {
+        // The last message may not have arrived whole.
+        let header = read(Read::chain(&mut batch, &mut rest), &mut body)?;
+        // The kernel ends a read within any message that has descriptors.
+        let files = files.drain(..if batch.is_empty() { files.len() } else { 0 });
+        answer(stream, header, execute(header.command, &body, files))?;
+    }
+    rest.drop_seen()
+}
+
+/// A stream from past the bytes that were peeked at.
+struct Rest<'a> {
+    stream: &'a UnixStream,
+    seen: usize,
+}
+
+impl Rest<'_> {
+    fn drop_seen(&mut self) -> io::Result<()> {
+        let mut seen = self.stream.take(mem::take(&mut self.seen) as u64);
+        io::copy(&mut seen, &mut io::sink()).map(drop)
+    }
+}
+
+impl Read for Rest<'_> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.drop_seen()?;
+        self.stream.read(bytes)
+    }
+}
+
+/// Reads once, with any descriptors.
 pub fn receive(stream: &UnixStream, bytes: &mut [u8]) -> io::Result<(usize, Vec<File>)> {
+    receive_with(stream, bytes, MsgFlags::empty())
+}
+
+fn receive_with(
+    stream: &UnixStream,
+    bytes: &mut [u8],
+    flags: MsgFlags,
+) -> io::Result<(usize, Vec<File>)> {
     let (mut bytes, mut space) = ([IoSliceMut::new(bytes)], nix::cmsg_space!([RawFd; 64]));
-    let flags = MsgFlags::MSG_CMSG_CLOEXEC;
+    let flags = flags | MsgFlags::MSG_CMSG_CLOEXEC;
     let received = recvmsg::<()>(stream.as_raw_fd(), &mut bytes, Some(&mut space), flags)?;
     let descriptors = match received.cmsgs().map(|mut all| all.next()) {
         Ok(Some(ControlMessageOwned::ScmRights(descriptors))) => descriptors,
@@ -59,7 +113,7 @@ pub fn send(channel: &UnixStream, descriptor: BorrowedFd<'_>) -> nix::Result<usi
 }
 
 /// Reads a message, and puts its body in `body`.
-pub fn read(mut source: impl Read, body: &mut Vec<u8>) -> io::Result<Header> {
+fn read(mut source: impl Read, body: &mut Vec<u8>) -> io::Result<Header> {
     let mut header = Header::default();
     source.read_exact(header.as_mut_bytes())?;
     let length = (header.size as usize).wrapping_sub(size_of::<Header>());
@@ -71,7 +125,7 @@ pub fn read(mut source: impl Read, body: &mut Vec<u8>) -> io::Result<Header> {
 }
 
 /// Sends the reply to a message, unless the client wants none.
-pub fn answer(mut stream: &UnixStream, mut header: Header, reply: Reply) -> io::Result<()> {
+fn answer(mut stream: &UnixStream, mut header: Header, reply: Reply) -> io::Result<()> {
     if header.flags & NO_REPLY != 0 {
         return Ok(());
     }

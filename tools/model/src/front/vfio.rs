@@ -5,14 +5,14 @@
 use super::{
     keeper::Keeper,
     machine::{Machine, State},
-    message::{self, Reply, MAX_DATA},
+    message::{self, Files, Reply, BATCH, MAX_DATA},
 };
 use nix::errno::Errno;
 use rnic_model::{Device, Space};
 use rnic_wr::regs;
 use std::{
     fs::File,
-    io::{self, Read},
+    io,
     net::Shutdown,
     os::fd::{AsFd as _, BorrowedFd},
     os::unix::net::{UnixListener, UnixStream},
@@ -33,8 +33,6 @@ const REGION_READ: u16 = 9;
 const REGION_WRITE: u16 = 10;
 const RESET: u16 = 13;
 
-type Files<'a> = std::vec::Drain<'a, File>;
-
 /// Serves one QEMU after another.
 pub struct Server {
     listener: UnixListener,
@@ -49,7 +47,7 @@ impl Server {
             listener,
             keeper,
             client: None,
-            buffer: vec![0; 64 << 10].into(),
+            buffer: vec![0; BATCH].into(),
         }
     }
 
@@ -68,7 +66,10 @@ impl Server {
             self.client = Some((stream, Session::default()));
             return Ok(());
         };
-        if let Err(error) = session.serve(stream, &mut self.buffer, machine) {
+        let served = message::serve(stream, &mut self.buffer, |command, body, files| {
+            session.execute(machine, command, body, files)
+        });
+        if let Err(error) = served {
             tracing::info!("QEMU has gone: {error}");
             // The keeper's copy would keep it open.
             let _ = stream.shutdown(Shutdown::Both);
@@ -94,28 +95,6 @@ struct Session {
 }
 
 impl Session {
-    /// QEMU does not wait for its register writes, and queues those that the socket cannot take.
-    /// To outrun it, this reads all that has arrived at once.
-    fn serve(
-        &mut self,
-        stream: &UnixStream,
-        buffer: &mut [u8],
-        machine: &Machine,
-    ) -> io::Result<()> {
-        let (count @ 1.., mut files) = message::receive(stream, buffer)? else {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        };
-        let (mut batch, mut body) = (&buffer[..count], Vec::new());
-        while !batch.is_empty() {
-            // The last message may not have arrived whole.
-            let header = message::read(Read::chain(&mut batch, stream), &mut body)?;
-            let files = files.drain(..if batch.is_empty() { files.len() } else { 0 });
-            let reply = self.execute(machine, header.command, &body, files);
-            message::answer(stream, header, reply)?;
-        }
-        Ok(())
-    }
-
     fn execute(&mut self, machine: &Machine, command: u16, body: &[u8], mut files: Files) -> Reply {
         match command {
             // Version 0.0, with the default of every capability.

@@ -2,7 +2,7 @@
 
 //! How the process starts, is stopped, and ends.
 
-use crate::{model::*, qemu::Guest};
+use crate::{model::*, qemu::*};
 use nix::sys::signal::Signal;
 use rnic_wr::regs::{self, Health};
 use std::{
@@ -81,6 +81,38 @@ fn requests_left_unread_do_not_turn_its_end_into_a_reset() {
         assert_ne!(model.end().0, Ok(1));
         stream.read_to_end(&mut Vec::new()).unwrap();
     }
+}
+
+#[test]
+fn a_request_that_waits_for_a_killed_model_is_refused() {
+    let doorbell = [access(regs::DOORBELL_BAR, 0, 4), vec![0; 4]].concat();
+    let read = message(REGION_READ, 0, &access(regs::WINDOW_BAR, regs::HEALTH, 4));
+    let folder = TempDir::new().unwrap();
+    let model = Model::start(&folder);
+    let mut qemu = Qemu::attach(&model);
+    qemu.send(&read, None);
+    assert!(qemu.reply().is_ok());
+    model.signal(Signal::SIGSTOP);
+    let tasks = format!("/proc/{}/task", model.0.id());
+    let is_stopped = |task: fs::DirEntry| {
+        let status = fs::read_to_string(task.path().join("status"));
+        status.is_ok_and(|status| status.contains("State:\tT"))
+    };
+    until(|| {
+        fs::read_dir(&tasks)
+            .unwrap()
+            .flatten()
+            .all(is_stopped)
+            .then_some(())
+    });
+    qemu.send(
+        &message(REGION_WRITE, NO_REPLY, &doorbell).repeat(100),
+        None,
+    );
+    qemu.send(&read, None);
+    model.signal(Signal::SIGKILL);
+    assert_eq!(qemu.reply(), Err(libc::ENODEV));
+    qemu.0.read_to_end(&mut Vec::new()).unwrap();
 }
 
 #[test]
