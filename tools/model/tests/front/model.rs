@@ -3,7 +3,10 @@
 //! A running `rnic-model`.
 
 use nix::{
-    sys::signal::{kill, Signal},
+    sys::{
+        signal::{kill, Signal},
+        wait::{waitpid, WaitPidFlag, WaitStatus},
+    },
     unistd::Pid,
 };
 use std::{
@@ -72,6 +75,14 @@ impl Model {
 
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.0.id() as i32), signal).unwrap();
+    }
+
+    /// Sends SIGSTOP, and waits until every thread has stopped.
+    pub fn stop(&self) {
+        self.signal(Signal::SIGSTOP);
+        let pid = Pid::from_raw(self.0.id() as i32);
+        let flags = Some(WaitPidFlag::WUNTRACED | WaitPidFlag::WNOHANG);
+        until(|| matches!(waitpid(pid, flags), Ok(WaitStatus::Stopped(..))).then_some(()));
     }
 
     /// Ends a model that must still be running, and returns its log.

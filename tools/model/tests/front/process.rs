@@ -92,19 +92,7 @@ fn a_request_that_waits_for_a_killed_model_is_refused() {
     let mut qemu = Qemu::attach(&model);
     qemu.send(&read, None);
     assert!(qemu.reply().is_ok());
-    model.signal(Signal::SIGSTOP);
-    let tasks = format!("/proc/{}/task", model.0.id());
-    let is_stopped = |task: fs::DirEntry| {
-        let status = fs::read_to_string(task.path().join("status"));
-        status.is_ok_and(|status| status.contains("State:\tT"))
-    };
-    until(|| {
-        fs::read_dir(&tasks)
-            .unwrap()
-            .flatten()
-            .all(is_stopped)
-            .then_some(())
-    });
+    model.stop();
     qemu.send(
         &message(REGION_WRITE, NO_REPLY, &doorbell).repeat(100),
         None,
@@ -131,7 +119,7 @@ fn after_a_stop_it_works_and_says_for_how_long() {
     let folder = TempDir::new().unwrap();
     let model = Model::start(&folder);
     let mut guest = Guest::boot(&model);
-    model.signal(Signal::SIGSTOP);
+    model.stop();
     let stat = format!("/proc/{}/stat", model.0.id());
     until(|| fs::read_to_string(&stat).unwrap().find(") T "));
     thread::sleep(Duration::from_millis(3100));

@@ -46,7 +46,7 @@ fn a_descriptor_stays_with_its_message() {
     let rom = message(DMA_MAP, 0, &mapping(2 * MIB, MIB, 0));
     let rings = message(DMA_MAP, 0, &mapping(RINGS, MIB, 0));
     // They pile up, so that one read brings the first and a part of the second.
-    model.signal(Signal::SIGSTOP);
+    model.stop();
     qemu.send(&rom, None);
     qemu.send(&rings[..10], Some(&ram));
     qemu.send(&[&rings[10..], &rom].concat(), None);
